@@ -1,0 +1,1 @@
+"""C++ and CUDA kernels for ragged bags. Only `mipl_ext.ops` imports torch."""
