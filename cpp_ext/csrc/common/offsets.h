@@ -1,0 +1,24 @@
+// Bag boundaries over packed rows: bag b owns rows [offsets[b], offsets[b + 1]).
+#pragma once
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define MIPL_HOST_DEVICE __host__ __device__
+#else
+#define MIPL_HOST_DEVICE
+#endif
+
+namespace mipl {
+
+// A view of B + 1 boundaries, in either of the integer types that callers hold.
+struct Offsets {
+    const void* data;
+    bool is_int64;
+
+    MIPL_HOST_DEVICE int64_t operator[](int64_t index) const {
+        return is_int64 ? static_cast<const int64_t*>(data)[index] : static_cast<const int32_t*>(data)[index];
+    }
+};
+
+}  // namespace mipl

@@ -1,0 +1,37 @@
+// The parameters of the fused forward pass, on the host and in PyTorch's layout. Each device packs its own.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace mipl {
+
+// y = weight x + bias
+struct Linear {
+    int64_t outputs = 0;
+    int64_t inputs = 0;
+    std::vector<float> weight;  // [outputs, inputs]
+    std::vector<float> bias;    // [outputs]
+};
+
+struct Weights {
+    std::vector<float> mean;      // [d]
+    std::vector<float> scale;     // [d]
+    std::vector<Linear> encoder;  // d -> l, then optionally l -> l; a ReLU follows each
+    Linear attention_tanh;        // l -> A
+    Linear attention_sigmoid;     // l -> A
+    Linear attention_score;       // A -> H, with a bias of zeros
+    float temperature = 1.0f;
+    Linear classifier;        // l -> k
+    Linear posterior_hidden;  // (l or, class-wise, k) + k -> m
+    Linear posterior_output;  // m -> k
+
+    int64_t features() const { return encoder.front().inputs; }         // d
+    int64_t hidden() const { return encoder.front().outputs; }          // l
+    int64_t attention_width() const { return attention_tanh.outputs; }  // A
+    int64_t heads() const { return attention_score.outputs; }           // H: 1, or k
+    int64_t classes() const { return classifier.outputs; }              // k
+    bool class_wise() const { return heads() > 1; }
+};
+
+}  // namespace mipl
