@@ -9,6 +9,9 @@ def instruction_sets() -> list[str]:
 def use_instruction_set(name: str) -> None:
     """Make later pooling calls and new models use one of `instruction_sets()`."""
 
+def check_offsets(offsets: int, offsets_are_int64: bool, bags: int, instances: int, /) -> None:
+    """Raise ValueError, naming the bag, for offsets that pooling refuses. Both passes call it themselves."""
+
 def pool_forward(
     values: int,
     scores: int,

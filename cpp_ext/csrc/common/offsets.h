@@ -16,7 +16,8 @@ struct Offsets {
     const void* data;
     bool is_int64;
 
-    MIPL_HOST_DEVICE int64_t operator[](int64_t index) const {
+    // Always inlined, because code for several instruction sets calls it and must not share one copy.
+    MIPL_HOST_DEVICE __attribute__((always_inline)) int64_t operator[](int64_t index) const {
         return is_int64 ? static_cast<const int64_t*>(data)[index] : static_cast<const int32_t*>(data)[index];
     }
 };

@@ -1,0 +1,68 @@
+// The primitives of simd/vec.h in the compiler's generic vectors, which become SSE2, NEON or scalar code.
+#pragma once
+
+#include <cstdint>
+
+namespace mipl::cpu::portable {
+
+inline constexpr int kLanes = 4;
+inline constexpr int kRegisters = 16;
+using Vec = float __attribute__((vector_size(16)));
+using Words = uint32_t __attribute__((vector_size(16)));
+using Shorts = uint16_t __attribute__((vector_size(8)));
+
+inline Vec splat(float x) { return Vec{x, x, x, x}; }
+inline Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
+inline Vec max(Vec a, Vec b) { return a > b ? a : b; }
+inline Vec min(Vec a, Vec b) { return a < b ? a : b; }
+inline Vec sqrt(Vec x) {
+    return Vec{__builtin_sqrtf(x[0]), __builtin_sqrtf(x[1]), __builtin_sqrtf(x[2]), __builtin_sqrtf(x[3])};
+}
+inline float sum_of_lanes(Vec x) { return (x[0] + x[2]) + (x[1] + x[3]); }
+inline float max_of_lanes(Vec x) { return max(max(x, splat(x[1])), max(splat(x[2]), splat(x[3])))[0]; }
+inline Vec blend(int count, Vec first, Vec rest) { return Vec{0, 1, 2, 3} < splat(count) ? first : rest; }
+
+// The branch gives whole vectors a copy of constant size, which compiles to one move.
+template <class Vector>
+void copy_lanes(void* to, const void* from, int count) {
+    if (count == kLanes) {
+        __builtin_memcpy(to, from, sizeof(Vector));
+    } else {
+        __builtin_memcpy(to, from, count * (sizeof(Vector) / kLanes));
+    }
+}
+
+template <class Vector>
+Vector load_lanes(const void* from, int count) {
+    Vector x{};
+    copy_lanes<Vector>(&x, from, count);
+    return x;
+}
+
+inline Vec load(const float* from, int count) { return load_lanes<Vec>(from, count); }
+inline void store(float* to, Vec x, int count) { copy_lanes<Vec>(to, &x, count); }
+inline Shorts load_shorts(const void* from, int count) { return load_lanes<Shorts>(from, count); }
+inline void store_shorts(void* to, Shorts x, int count) { copy_lanes<Shorts>(to, &x, count); }
+
+inline Words widen(Shorts x) { return __builtin_convertvector(x, Words); }
+inline Shorts narrow(Words x) { return __builtin_convertvector(x, Shorts); }
+
+inline Vec from_float16(Shorts x) {
+    const Words bits = widen(x), magnitude = bits & 0x7fff;
+    const Words normal = (magnitude << 13) + ((127 - 15) << 23);
+    const Words subnormal = Words(__builtin_convertvector(magnitude, Vec) * 0x1p-24f);
+    const Words finite = magnitude < 0x400 ? subnormal : normal;
+    return Vec((magnitude < 0x7c00 ? finite : normal | 0x7f800000) | (bits & 0x8000) << 16);
+}
+
+inline Shorts to_float16(Vec x) {
+    const Words bits = Words(x), magnitude = bits & 0x7fffffff;
+    const Words normal = (magnitude - ((127 - 15) << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+    // The last place of 0.5 is 2^-24, float16's smallest step, so the addition does the rounding.
+    const Words subnormal = Words(Vec(magnitude) + 0.5f) - Words(splat(0.5f));
+    const Words finite = Vec(magnitude) < 0x1p-14f ? subnormal : normal;
+    const Words infinite_or_nan = 0x7c00 | (Words(magnitude > 0x7f800000) & 0x200);
+    return narrow((Vec(magnitude) < 0x1p16f ? finite : infinite_or_nan) | (bits >> 16 & 0x8000));
+}
+
+}  // namespace mipl::cpu::portable

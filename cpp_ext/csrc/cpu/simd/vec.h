@@ -1,0 +1,76 @@
+// The vector type that the kernels are written over. MIPL_ISA names the instruction set being compiled.
+//
+// Each set's header supplies:
+//     Vec, Words, Shorts       kLanes floats, 32-bit and 16-bit integers; Vec and Words have C's operators
+//     max(a, b), min(a, b)     b where either is NaN, so that a NaN passed as b survives
+//     blend(count, a, b)       a in the first `count` lanes, b in the rest
+//     load, store (.., count)  touch only the first `count` elements; the other lanes load as zero
+#pragma once
+
+#include MIPL_ISA_HEADER
+
+// Registers hold the kernels' small arrays only if the helpers that index them are inlined and unrolled.
+#define MIPL_INLINE inline __attribute__((always_inline))
+#define MIPL_UNROLL _Pragma("GCC unroll 16")
+
+namespace mipl::cpu::MIPL_ISA {
+
+inline constexpr float kInfinity = __builtin_inff();
+
+struct Float16 {
+    uint16_t bits;
+};
+struct BFloat16 {
+    uint16_t bits;
+};
+
+inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+
+// How many lanes the next vector fills when `remaining` elements are left.
+inline int lanes_for(int64_t remaining) { return static_cast<int>(lesser(remaining, kLanes)); }
+
+inline Vec load(const Float16* from, int count) { return from_float16(load_shorts(from, count)); }
+inline Vec load(const BFloat16* from, int count) { return Vec(widen(load_shorts(from, count)) << 16); }
+
+inline void store(Float16* to, Vec x, int count) { store_shorts(to, to_float16(x), count); }
+inline void store(BFloat16* to, Vec x, int count) {
+    const Words bits = Words(x), nearest_even = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    store_shorts(to, narrow(x == x ? nearest_even : Words{} + 0x7fc0), count);
+}
+
+// 2^x within one unit in the last place, for x in [-126, 127]. NaN gives NaN.
+inline Vec exp2_in_range(Vec x) {
+    // Adding 1.5 * 2^23 rounds to an integer, which lands in the low bits; 127 is the exponent's bias.
+    const Vec rounder = splat(0x1.8p23f + 127);
+    const Vec rounded = x + rounder, fraction = x - (rounded - rounder);
+    Vec power = splat(1.5353362e-4f);  // the minimax polynomial on [-0.5, 0.5]
+    power = fma(power, fraction, splat(1.3398875e-3f));
+    power = fma(power, fraction, splat(9.61843692e-3f));
+    power = fma(power, fraction, splat(5.55033237e-2f));
+    power = fma(power, fraction, splat(0.240226477f));
+    power = fma(power, fraction, splat(0.693147182f));
+    power = fma(power, fraction, splat(1.0f));
+    return power * Vec(Words(rounded) << 23);
+}
+
+// e^x for x <= 0. A result below 2^-100 is 0: subnormal weights would slow every product that they enter.
+inline Vec exp_nonpositive(Vec x) {
+    const Vec exponent = x * 1.44269504f, lowest = splat(-100.0f);
+    return exponent < lowest ? Vec{} : exp2_in_range(max(lowest, exponent));
+}
+
+template <int N>
+struct Constant {
+    static constexpr int value = N;
+};
+
+// Calls body(Constant<n>) for an n in [1, Most], so that a loop of n steps can be unrolled into registers.
+template <int Most, class Body>
+MIPL_INLINE void with_constant(int64_t n, const Body& body) {
+    if constexpr (Most > 1) {
+        if (n < Most) return with_constant<Most - 1>(n, body);
+    }
+    body(Constant<Most>{});
+}
+
+}  // namespace mipl::cpu::MIPL_ISA

@@ -1,0 +1,154 @@
+"""From tensors to the pooling kernels. They trust their addresses, so every check is made here.
+
+The arguments are those of the operators that `mipl_ext.ops` registers. A `temperature_tensor` overrides
+`temperature`. The `allocate_` functions read no data, and so serve as the operators' fakes.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mipl_ext import _cpu
+
+_ELEMENT_TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
+_FLOAT32 = torch.finfo(torch.float32)
+
+# The leading arguments of both kernels.
+_Problem = tuple[int, int, int, bool, int, int, int, int, int, bool, float]
+
+
+def _check_inputs(values: Tensor, scores: Tensor, offsets: Tensor, temperature: Tensor | None) -> None:
+    if values.dtype not in _ELEMENT_TYPES:
+        raise ValueError(f"values must be float32, float16 or bfloat16, not {values.dtype}")
+    if scores.dtype != torch.float32:
+        raise ValueError(f"scores must be float32, float16 or bfloat16, not {scores.dtype}")
+    if offsets.dtype not in (torch.int64, torch.int32):
+        raise ValueError(f"offsets must be int32 or int64, not {offsets.dtype}")
+    shape = values.shape
+    if len(shape) not in (2, 3) or scores.shape != shape[:-1]:
+        raise ValueError(
+            "values and scores must be [N, C] and [N], or [N, H, C] and [N, H], "
+            f"not {list(shape)} and {list(scores.shape)}"
+        )
+    if shape[1] == 0 or shape[-1] == 0:
+        raise ValueError(f"values must have at least one head and one column, not shape {list(shape)}")
+    if offsets.ndim != 1 or offsets.shape[0] == 0:
+        raise ValueError(f"offsets must have shape [B + 1], not {list(offsets.shape)}")
+    device = values.device
+    if scores.device != device:
+        raise ValueError(f"scores are on {scores.device}, but values on {device}")
+    if not offsets.is_cpu and offsets.device != device:
+        raise ValueError(f"offsets are on {offsets.device}, but values on {device}")
+    if temperature is not None and (temperature.numel() != 1 or temperature.device != device):
+        raise ValueError(
+            f"a temperature tensor must have one element and be on {device}, "
+            f"not {temperature.numel()} on {temperature.device}"
+        )
+
+
+def _check_like(name: str, tensor: Tensor, shape: tuple[int, ...], like: Tensor) -> None:
+    if tensor.shape != shape or tensor.dtype != like.dtype or tensor.device != like.device:
+        raise ValueError(f"{name} must be {like.dtype} of shape {list(shape)} on {like.device}")
+
+
+def allocate_forward(
+    values: Tensor, scores: Tensor, offsets: Tensor, temperature_tensor: Tensor | None, *_: Any
+) -> tuple[Tensor, Tensor]:
+    _check_inputs(values, scores, offsets, temperature_tensor)
+    return values.new_empty((offsets.shape[0] - 1, *values.shape[1:])), _empty_like(scores)
+
+
+def allocate_backward(
+    grad_pooled: Tensor,
+    grad_weights: Tensor | None,
+    weights: Tensor,
+    values: Tensor,
+    scores: Tensor,
+    offsets: Tensor,
+    temperature_tensor: Tensor | None,
+    *_: Any,
+) -> tuple[Tensor, Tensor]:
+    _check_inputs(values, scores, offsets, temperature_tensor)
+    _check_like("grad_pooled", grad_pooled, (offsets.shape[0] - 1, *values.shape[1:]), values)
+    _check_like("weights", weights, scores.shape, scores)
+    if grad_weights is not None:
+        _check_like("grad_weights", grad_weights, scores.shape, scores)
+    return _empty_like(values), _empty_like(scores)
+
+
+def _empty_like(tensor: Tensor) -> Tensor:
+    return torch.empty_like(tensor, memory_format=torch.contiguous_format)
+
+
+def _describe(
+    values: Tensor, scores: Tensor, offsets: Tensor, standardize: bool, temperature: float
+) -> _Problem:
+    """The tensors must be contiguous, and must outlive the kernel's call."""
+    if not _FLOAT32.tiny <= temperature <= _FLOAT32.max:
+        raise ValueError(f"temperature must be positive and finite, not {temperature}")
+    shape = values.shape
+    return (
+        values.data_ptr(),
+        scores.data_ptr(),
+        offsets.data_ptr(),
+        offsets.dtype == torch.int64,
+        shape[0],
+        offsets.shape[0] - 1,
+        shape[1] if len(shape) == 3 else 1,
+        shape[-1],
+        _ELEMENT_TYPES[values.dtype],
+        bool(standardize),
+        temperature,
+    )
+
+
+def forward(
+    values: Tensor,
+    scores: Tensor,
+    offsets: Tensor,
+    temperature_tensor: Tensor | None,
+    temperature: float,
+    standardize: bool,
+) -> tuple[Tensor, Tensor]:
+    pooled, weights = allocate_forward(values, scores, offsets, temperature_tensor)
+    inputs = values.contiguous(), scores.contiguous(), offsets.contiguous()
+    outputs = pooled.data_ptr(), weights.data_ptr()
+    if values.is_cpu:
+        temperature = temperature if temperature_tensor is None else float(temperature_tensor)
+        _cpu.pool_forward(*_describe(*inputs, standardize, temperature), *outputs, torch.get_num_threads())
+    else:
+        raise NotImplementedError(f"attention_pool has no kernel for {values.device}")
+    return pooled, weights
+
+
+def backward(
+    grad_pooled: Tensor,
+    grad_weights: Tensor | None,
+    weights: Tensor,
+    values: Tensor,
+    scores: Tensor,
+    offsets: Tensor,
+    temperature_tensor: Tensor | None,
+    temperature: float,
+    standardize: bool,
+) -> tuple[Tensor, Tensor]:
+    grad_values, grad_scores = allocate_backward(
+        grad_pooled, grad_weights, weights, values, scores, offsets, temperature_tensor
+    )
+    inputs = values.contiguous(), scores.contiguous(), offsets.contiguous()
+    weights, grad_pooled = weights.contiguous(), grad_pooled.contiguous()
+    grad_weights = None if grad_weights is None else grad_weights.contiguous()
+    arrays = (
+        weights.data_ptr(),
+        grad_pooled.data_ptr(),
+        0 if grad_weights is None else grad_weights.data_ptr(),
+        grad_values.data_ptr(),
+        grad_scores.data_ptr(),
+    )
+    if values.is_cpu:
+        temperature = temperature if temperature_tensor is None else float(temperature_tensor)
+        _cpu.pool_backward(*_describe(*inputs, standardize, temperature), *arrays, torch.get_num_threads())
+    else:
+        raise NotImplementedError(f"attention_pool has no kernel for {values.device}")
+    return grad_values, grad_scores

@@ -1,0 +1,157 @@
+"""Attention pooling over ragged bags, as a PyTorch operator."""
+
+from typing import Any, Literal, overload
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+
+from mipl_ext import _launch
+
+__all__ = ["attention_pool"]
+
+
+@overload
+def attention_pool(
+    values: Tensor,
+    scores: Tensor,
+    offsets: Tensor,
+    *,
+    temperature: float | Tensor = ...,
+    standardize: bool = ...,
+    return_weights: Literal[False] = ...,
+) -> Tensor: ...
+@overload
+def attention_pool(
+    values: Tensor,
+    scores: Tensor,
+    offsets: Tensor,
+    *,
+    temperature: float | Tensor = ...,
+    standardize: bool = ...,
+    return_weights: Literal[True],
+) -> tuple[Tensor, Tensor]: ...
+def attention_pool(
+    values: Tensor,
+    scores: Tensor,
+    offsets: Tensor,
+    *,
+    temperature: float | Tensor = 1.0,
+    standardize: bool = True,
+    return_weights: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Pool each bag's values by a softmax of its scores.
+
+    For each bag and head, over the bag's n scores e:
+
+        t = (e - mean e) / sqrt(var e + 1e-4), with divisor max(n - 1, 1); t = e without `standardize`
+        weights = softmax(t / temperature)
+        pooled = sum(weights * values)
+
+    Gradients reach `values` and `scores`, from both results. Both passes are deterministic.
+
+    Args:
+        values: [N, C], or [N, H, C] for H heads; float32, float16 or bfloat16. Sums are float32.
+        scores: [N], or [N, H]; any of those three types.
+        offsets: [B + 1], int32 or int64, from 0 and non-decreasing. Bag b is rows offsets[b] to
+            offsets[b + 1], and pools to zeros if it is empty. Rows from offsets[-1] on are padding,
+            with weight 0 and gradient 0.
+        temperature: A positive number, or a one-element tensor on the values' device, without gradient.
+
+    Returns:
+        `pooled`, [B, C] or [B, H, C] in the values' type; with `return_weights`, also the float32
+        `weights` in the scores' shape.
+
+    Raises:
+        ValueError: For a shape, type, device, temperature or host offsets other than the above.
+    """
+    if isinstance(temperature, Tensor):
+        if temperature.requires_grad:
+            raise ValueError("temperature gets no gradient, so it must not require one")
+        number, tensor = 1.0, temperature
+    else:
+        number, tensor = float(temperature), None
+    if scores.dtype in (torch.float16, torch.bfloat16):
+        scores = scores.float()
+
+    if _is_traced(values):
+        pool = torch.ops.mipl.attention_pool.default
+    elif torch.is_grad_enabled() and (values.requires_grad or scores.requires_grad):
+        pool = _EagerPool.apply
+    else:
+        pool = _launch.forward
+    pooled, weights = pool(values, scores, offsets, tensor, number, standardize)
+    return (pooled, weights) if return_weights else pooled
+
+
+def _is_traced(tensor: Tensor) -> bool:
+    """Whether something has to see the registered operator.
+
+    Plain eager calls go around the dispatcher, which takes longer than pooling a training step does.
+    """
+    return (
+        torch.compiler.is_compiling()
+        or type(tensor) is not Tensor
+        or tensor.is_meta
+        or is_in_torch_dispatch_mode()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state() is not None
+    )
+
+
+def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    *tensors, ctx.temperature, ctx.standardize = inputs
+    ctx.save_for_backward(output[1], *tensors)
+    ctx.set_materialize_grads(False)
+
+
+def _gradients(
+    ctx: Any, grad_pooled: Tensor | None, grad_weights: Tensor | None
+) -> tuple[Tensor | None, ...]:
+    weights, values, scores, offsets, temperature = ctx.saved_tensors
+    if grad_pooled is None:
+        grad_pooled = values.new_zeros((offsets.shape[0] - 1, *values.shape[1:]))
+    backward = torch.ops.mipl.attention_pool_backward.default if _is_traced(grad_pooled) else _launch.backward
+    grad_values, grad_scores = backward(
+        grad_pooled,
+        grad_weights,
+        weights,
+        values,
+        scores,
+        offsets,
+        temperature,
+        ctx.temperature,
+        ctx.standardize,
+    )
+    return grad_values, grad_scores, None, None, None, None
+
+
+class _EagerPool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
+        output = _launch.forward(*inputs)
+        _save_for_backward(ctx, inputs, output)
+        return output
+
+    backward = staticmethod(once_differentiable(_gradients))
+
+
+_INPUTS = (
+    "Tensor values, Tensor scores, Tensor offsets, "
+    "Tensor? temperature_tensor, float temperature, bool standardize"
+)
+_library = torch.library.Library("mipl", "DEF")
+_library.define(f"attention_pool({_INPUTS}) -> (Tensor, Tensor)", tags=torch.Tag.pt2_compliant_tag)
+_library.define(
+    f"attention_pool_backward(Tensor grad_pooled, Tensor? grad_weights, Tensor weights, {_INPUTS})"
+    " -> (Tensor, Tensor)",
+    tags=torch.Tag.pt2_compliant_tag,
+)
+_library.impl("attention_pool", _launch.forward, "CompositeExplicitAutograd")
+_library.impl("attention_pool_backward", _launch.backward, "CompositeExplicitAutograd")
+torch.library.register_fake("mipl::attention_pool", _launch.allocate_forward, lib=_library)
+torch.library.register_fake("mipl::attention_pool_backward", _launch.allocate_backward, lib=_library)
+torch.library.register_autograd(
+    "mipl::attention_pool", _EagerPool.backward, setup_context=_save_for_backward, lib=_library
+)
