@@ -1,5 +1,6 @@
 """Attention pooling over ragged bags, as a PyTorch operator."""
 
+from collections.abc import Callable
 from typing import Any, Literal, overload
 
 import torch
@@ -75,6 +76,7 @@ def attention_pool(
     if scores.dtype in (torch.float16, torch.bfloat16):
         scores = scores.float()
 
+    pool: Callable[..., tuple[Tensor, Tensor]]
     if _is_traced(values):
         pool = torch.ops.mipl.attention_pool.default
     elif torch.is_grad_enabled() and (values.requires_grad or scores.requires_grad):
@@ -106,9 +108,9 @@ def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, 
     ctx.set_materialize_grads(False)
 
 
-def _gradients(
-    ctx: Any, grad_pooled: Tensor | None, grad_weights: Tensor | None
-) -> tuple[Tensor | None, ...]:
+@once_differentiable
+def _gradients(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
+    grad_pooled, grad_weights = grad_outputs
     weights, values, scores, offsets, temperature = ctx.saved_tensors
     if grad_pooled is None:
         grad_pooled = values.new_zeros((offsets.shape[0] - 1, *values.shape[1:]))
@@ -134,24 +136,24 @@ class _EagerPool(torch.autograd.Function):
         _save_for_backward(ctx, inputs, output)
         return output
 
-    backward = staticmethod(once_differentiable(_gradients))
+    backward = staticmethod(_gradients)
 
 
 _INPUTS = (
     "Tensor values, Tensor scores, Tensor offsets, "
     "Tensor? temperature_tensor, float temperature, bool standardize"
 )
-_library = torch.library.Library("mipl", "DEF")
-_library.define(f"attention_pool({_INPUTS}) -> (Tensor, Tensor)", tags=torch.Tag.pt2_compliant_tag)
-_library.define(
-    f"attention_pool_backward(Tensor grad_pooled, Tensor? grad_weights, Tensor weights, {_INPUTS})"
-    " -> (Tensor, Tensor)",
-    tags=torch.Tag.pt2_compliant_tag,
+_TAGS = (torch.Tag.pt2_compliant_tag,)
+
+torch.library.define("mipl::attention_pool", f"({_INPUTS}) -> (Tensor, Tensor)", tags=_TAGS)
+torch.library.impl("mipl::attention_pool", "default", _launch.forward)
+torch.library.register_fake("mipl::attention_pool", _launch.allocate_forward)
+torch.library.register_autograd("mipl::attention_pool", _gradients, setup_context=_save_for_backward)
+
+torch.library.define(
+    "mipl::attention_pool_backward",
+    f"(Tensor grad_pooled, Tensor? grad_weights, Tensor weights, {_INPUTS}) -> (Tensor, Tensor)",
+    tags=_TAGS,
 )
-_library.impl("attention_pool", _launch.forward, "CompositeExplicitAutograd")
-_library.impl("attention_pool_backward", _launch.backward, "CompositeExplicitAutograd")
-torch.library.register_fake("mipl::attention_pool", _launch.allocate_forward, lib=_library)
-torch.library.register_fake("mipl::attention_pool_backward", _launch.allocate_backward, lib=_library)
-torch.library.register_autograd(
-    "mipl::attention_pool", _EagerPool.backward, setup_context=_save_for_backward, lib=_library
-)
+torch.library.impl("mipl::attention_pool_backward", "default", _launch.backward)
+torch.library.register_fake("mipl::attention_pool_backward", _launch.allocate_backward)

@@ -7,6 +7,12 @@
 
 namespace mipl {
 
+struct ModelSizes {
+    int64_t features;  // d
+    int64_t classes;   // k
+    int64_t heads;     // H
+};
+
 struct Batch {
     const float* instances;     // [N, d]
     Offsets offsets;            // [B + 1], strictly increasing from 0 to N

@@ -8,12 +8,6 @@
 
 namespace mipl {
 
-struct ModelSizes {
-    int64_t features;  // d
-    int64_t classes;   // k
-    int64_t heads;     // H
-};
-
 // Construct and destroy it with the GIL held; `batch()` stays valid in between, with or without the GIL.
 class PredictCall {
 public:

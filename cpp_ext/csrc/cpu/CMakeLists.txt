@@ -1,4 +1,4 @@
-nanobind_add_module(_cpu NB_STATIC NOMINSIZE module.cpp instruction_set.cpp pooling.cpp)
+nanobind_add_module(_cpu NB_STATIC NOMINSIZE module.cpp instruction_set.cpp model.cpp packed_layer.cpp pooling.cpp)
 target_link_libraries(_cpu PRIVATE mipl_common)
 install(TARGETS _cpu LIBRARY DESTINATION mipl_ext)
 
@@ -15,8 +15,8 @@ endfunction()
 add_kernels(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   target_compile_definitions(_cpu PRIVATE MIPL_X86)
-  add_kernels(avx2 -mavx2 -mfma -mf16c)
-  add_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+  add_kernels(avx2 -mavx2 -mfma -mf16c -mbmi)
+  add_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mbmi)
   # GCC 12 warns about the deliberately undefined vectors inside its own AVX-512 headers.
   target_compile_options(kernels_avx512 PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
 endif()

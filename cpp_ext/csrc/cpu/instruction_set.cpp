@@ -24,8 +24,10 @@ std::vector<InstructionSet> detect() {
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
         sets.push_back({"avx512", &avx512::kernels});
     }
-    // Every CPU with both has F16C, which not every compiler can ask about.
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) sets.push_back({"avx2", &avx2::kernels});
+    // Every CPU with these has F16C, which not every compiler can ask about.
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi")) {
+        sets.push_back({"avx2", &avx2::kernels});
+    }
 #endif
     sets.push_back({"portable", &portable::kernels});
     return sets;

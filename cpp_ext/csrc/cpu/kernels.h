@@ -10,7 +10,26 @@ namespace mipl::cpu {
 
 inline constexpr int kCacheLine = 64;
 
+// y = weight x + bias, with the outputs padded by zeros to whole vectors and cut into panels of equal width,
+// the last perhaps narrower. Each panel is stored as [inputs, its width].
+struct Layer {
+    const float* weight;
+    const float* bias;
+    int64_t inputs, outputs;
+    bool relu;
+};
+
+// x [rows, inputs] to y [rows, outputs].
+using LayerKernel = void (*)(const Layer&, const float* x, int64_t rows, float* y);
+
+struct LayerMethod {
+    LayerKernel run;
+    int panel_width;
+};
+
 struct Kernels {
+    int lanes;
+
     // The weights and pooled values of bags [first, last). `scratch` holds H * C floats.
     void (*pool_bags)(const PoolForward&, int64_t first, int64_t last, float* scratch);
     // Its three steps, for a bag that is split: rows [begin, end) give `sums` [H, C].
@@ -23,6 +42,16 @@ struct Kernels {
     // Its two steps: the first must have covered all of the bag's rows before the second.
     void (*value_gradients)(const PoolBackward&, int64_t bag, int64_t begin, int64_t end);
     void (*score_gradients)(const PoolBackward&, int64_t bag);
+
+    // y = (x - mean) * scale over [rows, width]. Returns whether every x was finite.
+    bool (*scale_rows)(const float* x, int64_t rows, int64_t width, const float* mean, const float* scale, float* y);
+    LayerMethod dense;
+    LayerMethod sparse;  // faster where about half of x is zero, and there are many outputs
+    LayerMethod dot;     // for a single output, stored as a plain row
+    // x [rows, 2 * width] holds v, then u; y [rows, width] = tanh(v) * sigmoid(u).
+    void (*gate)(const float* x, int64_t rows, int64_t width, float* y);
+    // The softmax of each row of x [rows, width]. Minus infinity gives exactly 0.
+    void (*softmax_rows)(const float* x, int64_t rows, int64_t width, float* y);
 };
 
 }  // namespace mipl::cpu

@@ -3,7 +3,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <optional>
+
+#include "common/predict_call.h"
+#include "common/unpack_weights.h"
 #include "cpu/instruction_set.h"
+#include "cpu/model.h"
 #include "cpu/pooling.h"
 
 namespace nb = nanobind;
@@ -42,6 +47,21 @@ void backward(const PoolInputs& inputs, uintptr_t weights, uintptr_t grad_pooled
     pool_backward(active_kernels(), problem, threads);
 }
 
+void construct(Model* model, const nb::dict& weights, bool standardize, int64_t max_instances, int threads) {
+    new (model) Model(active_kernels(), unpack_weights(weights), standardize, max_instances, threads);
+}
+
+nb::tuple predict(const Model& model, nb::handle instances, nb::handle offsets, nb::handle candidates, bool attention) {
+    const PredictCall call(model.sizes(), instances, offsets, candidates, attention);
+    {
+        // Winning the GIL back from a busy thread takes milliseconds, which a call of microseconds must not risk.
+        std::optional<nb::gil_scoped_release> release;
+        if (!model.is_brief(call.batch())) release.emplace();
+        model.predict(call.batch());
+    }
+    return call.result();
+}
+
 }  // namespace
 }  // namespace mipl::cpu
 
@@ -55,4 +75,8 @@ NB_MODULE(_cpu, module) {
     });
     define_pooling(module, "pool_forward", forward);
     define_pooling(module, "pool_backward", backward);
+
+    nb::class_<Model>(module, "Model")
+        .def("__init__", construct, "weights"_a, nb::kw_only(), "standardize"_a, "max_instances"_a, "threads"_a = 0)
+        .def("predict", predict, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }

@@ -14,7 +14,7 @@ template <bool kOneVector>
 struct RowsInLanes {
     int64_t rows;
 
-    int64_t steps() const { return kOneVector ? 1 : (rows + kLanes - 1) / kLanes; }
+    int64_t steps() const { return kOneVector ? 1 : vectors_for(rows); }
     int64_t at(int64_t step) const { return step * kLanes; }
     int lanes(int64_t step) const { return lanes_for(rows - at(step)); }
     Vec mask(int64_t step, Vec x, float filler) const { return blend(lanes(step), x, splat(filler)); }
@@ -101,6 +101,15 @@ MIPL_INLINE Moments moments_of(const Walk& walk, const float* scores, Vec origin
     return moments;
 }
 
+template <class Walk>
+MIPL_INLINE void softmax(const Walk& walk, const float* scores, Vec top, Vec sharpness, float* weights) {
+    const auto exponential = [&](int64_t step) { return exp_nonpositive((read(walk, scores, step) - top) * sharpness); };
+    const Vec normaliser = 1.0f / sum_over(walk, exponential);
+    for (int64_t step = 0; step < walk.steps(); ++step) {
+        store(weights + walk.at(step), exponential(step) * normaliser, walk.lanes(step));
+    }
+}
+
 __attribute__((flatten)) inline void weigh_bag(const PoolForward& p, int64_t bag) {
     const int64_t begin = p.offsets[bag];
     const float* scores = p.scores + begin * p.heads;
@@ -109,15 +118,8 @@ __attribute__((flatten)) inline void weigh_bag(const PoolForward& p, int64_t bag
         const Vec top = highest(walk, scores);
         Vec spread = splat(p.temperature);
         if (p.standardize) spread *= moments_of(walk, scores, top).deviation;
-        const Vec sharpness = 1.0f / spread;
         // A softmax ignores any shift, so the top score stands in for the mean.
-        const auto exponential = [&](int64_t step) {
-            return exp_nonpositive((read(walk, scores, step) - top) * sharpness);
-        };
-        const Vec normaliser = 1.0f / sum_over(walk, exponential);
-        for (int64_t step = 0; step < walk.steps(); ++step) {
-            store(weights + walk.at(step), exponential(step) * normaliser, walk.lanes(step));
-        }
+        softmax(walk, scores, top, 1.0f / spread, weights);
     });
 }
 

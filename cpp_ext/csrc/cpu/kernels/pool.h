@@ -49,7 +49,7 @@ MIPL_INLINE void sum_block(const PoolForward& p, int64_t begin, int64_t end, con
     for (int64_t head = 0; head < heads; ++head) {
         for (int64_t column = 0; column < width; column += kSumVectors * kLanes) {
             const int64_t at = head * width + column, left = width - column;
-            with_constant<kSumVectors>((left + kLanes - 1) / kLanes, [&](auto vectors) __attribute__((always_inline)) {
+            with_constant<kSumVectors>(vectors_for(left), [&](auto vectors) __attribute__((always_inline)) {
                 constexpr int V = vectors.value;
                 const int last_lanes = lanes_for(left - (V - 1) * kLanes);
                 Vec sum[V] = {};
@@ -82,10 +82,8 @@ inline void sum_rows(const PoolForward& p, int64_t begin, int64_t end, float* su
 inline void store_pooled(const PoolForward& p, int64_t bag, const float* sums) {
     const int64_t size = p.heads * p.width;
     with_element_type(p.type, [&]<class T>(T) {
-        for (int64_t at = 0; at < size; at += kLanes) {
-            const int lanes = lanes_for(size - at);
-            store(static_cast<T*>(p.pooled) + bag * size + at, load(sums + at, lanes), lanes);
-        }
+        T* pooled = static_cast<T*>(p.pooled) + bag * size;
+        for_each_vector(size, [&](int64_t at, int lanes) { store(pooled + at, load(sums + at, lanes), lanes); });
     });
 }
 

@@ -36,6 +36,7 @@ inline float max_of_lanes(Vec x) {
 }
 
 inline Vec blend(int count, Vec first, Vec rest) { return _mm256_blendv_ps(rest, first, __m256(first_lanes(count))); }
+inline unsigned nonzero_lanes(Vec x) { return _mm256_movemask_ps(_mm256_cmp_ps(x, Vec{}, _CMP_NEQ_UQ)); }
 
 // Masked moves are slow on AMD's cores, so whole vectors go around them.
 inline Vec load(const float* from, int count) {

@@ -23,6 +23,7 @@ inline Vec sqrt(Vec x) { return _mm512_sqrt_ps(x); }
 inline float sum_of_lanes(Vec x) { return _mm512_reduce_add_ps(x); }
 inline float max_of_lanes(Vec x) { return _mm512_reduce_max_ps(x); }
 inline Vec blend(int count, Vec first, Vec rest) { return _mm512_mask_blend_ps(first_lanes(count), rest, first); }
+inline unsigned nonzero_lanes(Vec x) { return _mm512_cmp_ps_mask(x, Vec{}, _CMP_NEQ_UQ); }
 
 inline Vec load(const float* from, int count) { return _mm512_maskz_loadu_ps(first_lanes(count), from); }
 inline void store(float* to, Vec x, int count) { _mm512_mask_storeu_ps(to, first_lanes(count), x); }

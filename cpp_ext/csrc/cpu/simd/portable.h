@@ -21,6 +21,7 @@ inline Vec sqrt(Vec x) {
 inline float sum_of_lanes(Vec x) { return (x[0] + x[2]) + (x[1] + x[3]); }
 inline float max_of_lanes(Vec x) { return max(max(x, splat(x[1])), max(splat(x[2]), splat(x[3])))[0]; }
 inline Vec blend(int count, Vec first, Vec rest) { return Vec{0, 1, 2, 3} < splat(count) ? first : rest; }
+inline unsigned nonzero_lanes(Vec x) { return (x[0] != 0) | (x[1] != 0) << 1 | (x[2] != 0) << 2 | (x[3] != 0) << 3; }
 
 // The branch gives whole vectors a copy of constant size, which compiles to one move.
 template <class Vector>

@@ -4,6 +4,7 @@
 //     Vec, Words, Shorts       kLanes floats, 32-bit and 16-bit integers; Vec and Words have C's operators
 //     max(a, b), min(a, b)     b where either is NaN, so that a NaN passed as b survives
 //     blend(count, a, b)       a in the first `count` lanes, b in the rest
+//     nonzero_lanes(x)         a bit for each lane that is not zero, NaN included
 //     load, store (.., count)  touch only the first `count` elements; the other lanes load as zero
 #pragma once
 
@@ -16,6 +17,7 @@
 namespace mipl::cpu::MIPL_ISA {
 
 inline constexpr float kInfinity = __builtin_inff();
+inline constexpr float kLog2E = 1.44269504f;
 
 struct Float16 {
     uint16_t bits;
@@ -28,6 +30,7 @@ inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 
 // How many lanes the next vector fills when `remaining` elements are left.
 inline int lanes_for(int64_t remaining) { return static_cast<int>(lesser(remaining, kLanes)); }
+inline int64_t vectors_for(int64_t elements) { return (elements + kLanes - 1) / kLanes; }
 
 inline Vec load(const Float16* from, int count) { return from_float16(load_shorts(from, count)); }
 inline Vec load(const BFloat16* from, int count) { return Vec(widen(load_shorts(from, count)) << 16); }
@@ -55,8 +58,16 @@ inline Vec exp2_in_range(Vec x) {
 
 // e^x for x <= 0. A result below 2^-100 is 0: subnormal weights would slow every product that they enter.
 inline Vec exp_nonpositive(Vec x) {
-    const Vec exponent = x * 1.44269504f, lowest = splat(-100.0f);
+    const Vec exponent = x * kLog2E, lowest = splat(-100.0f);
     return exponent < lowest ? Vec{} : exp2_in_range(max(lowest, exponent));
+}
+
+// Calls body(at, lanes) for each vector of `count` elements. Whole vectors get a copy of it without masks.
+template <class Body>
+MIPL_INLINE void for_each_vector(int64_t count, const Body& body) {
+    int64_t at = 0;
+    for (; at + kLanes <= count; at += kLanes) body(at, kLanes);
+    if (at < count) body(at, static_cast<int>(count - at));
 }
 
 template <int N>
