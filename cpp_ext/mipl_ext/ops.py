@@ -136,7 +136,9 @@ class _EagerPool(torch.autograd.Function):
         _save_for_backward(ctx, inputs, output)
         return output
 
-    backward = staticmethod(_gradients)
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        return _gradients(ctx, *grad_outputs)
 
 
 _INPUTS = (
