@@ -1,0 +1,9 @@
+"""Classify bags with an exported model. Needs no torch."""
+
+from mipl_runtime.bags import Bags
+from mipl_runtime.classifier import Classifier
+from mipl_runtime.errors import InputError
+from mipl_runtime.prediction import Prediction
+from mipl_runtime.readers import read_bags
+
+__all__ = ["Bags", "Classifier", "InputError", "Prediction", "read_bags"]

@@ -1,0 +1,84 @@
+"""Cutting a call into batches that respect the instance budget and need little padding."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mipl_runtime.architecture import Architecture
+from mipl_runtime.arrays import Indices, select_rows
+
+_BUDGET_BYTES = {"cpu": 64 << 20, "cuda": 1 << 30}
+_CONVOLUTION_FLOATS = 24_000  # the activations of one 28 x 28 image
+_MAX_PADDING = 4  # a batch's `rows` input has at most this many entries for each instance of the budget
+_PROFILE_RATIO = 8
+
+
+class Profile(NamedTuple):
+    """A limit on a batch's shape. One limit for both many bags and long bags would allow an enormous gather."""
+
+    max_size: int
+    max_bags: int
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    bags: slice | Indices  # positions in the call
+    instances: slice | Indices  # rows in the call; a slice wherever possible, which spares a copy
+    offsets: Indices  # [B + 1], within the batch
+
+    def rows(self) -> NDArray[np.int32]:
+        """[B, M]: each bag's row numbers within the batch, padded with -1."""
+        offsets = self.offsets.astype(np.int32)
+        rows = offsets[:-1, None] + np.arange(np.diff(offsets).max(), dtype=np.int32)
+        return np.where(rows < offsets[1:, None], rows, np.int32(-1))
+
+
+def default_budget(architecture: Architecture, device: str) -> int:
+    """The number of instances whose activations fit in 64 MiB on a CPU, or in 1 GiB on a GPU."""
+    floats = (
+        3 * architecture.width
+        + (2 * architecture.layers + _MAX_PADDING) * architecture.embedding_width
+        + 5 * architecture.attention_width
+        + 3 * _MAX_PADDING * (architecture.class_count + architecture.head_count)
+        + (_CONVOLUTION_FLOATS if architecture.encoder == "image" else 0)
+    )
+    return max(1, _BUDGET_BYTES[device] // (4 * floats))
+
+
+def profiles(budget: int) -> list[Profile]:
+    """By rising bag size. Every batch of `plan` with this budget, or a smaller one, fits one of them."""
+    sizes = [_PROFILE_RATIO]
+    while sizes[-1] < budget:
+        sizes.append(sizes[-1] * _PROFILE_RATIO)
+    return [Profile(min(size, budget), max(1, _MAX_PADDING * budget // size)) for size in sizes]
+
+
+def plan(offsets: Indices, budget: int) -> Iterator[Batch]:
+    """Batches that hold every bag of up to `budget` instances once. Larger bags are left to be streamed."""
+    limits = profiles(budget)
+    start = 0
+    while start < len(offsets) - 1:
+        stop = int(np.searchsorted(offsets, offsets[start] + budget, side="right")) - 1
+        if stop > start:
+            yield from _by_size(offsets, start, stop, limits)
+        start = max(stop, start + 1)
+
+
+def _by_size(offsets: Indices, start: int, stop: int, limits: list[Profile]) -> Iterator[Batch]:
+    def max_bags(sizes: Indices) -> int:
+        longest = sizes.max()
+        return next(profile.max_bags for profile in limits if profile.max_size >= longest)
+
+    local = offsets[start : stop + 1] - offsets[start]
+    sizes = np.diff(local)
+    if len(sizes) <= max_bags(sizes) and len(sizes) * sizes.max() <= _MAX_PADDING * local[-1]:
+        yield Batch(slice(start, stop), slice(int(offsets[start]), int(offsets[stop])), local)
+        return
+    octaves = np.ceil(np.log2(sizes))
+    for octave in np.unique(octaves):
+        members = np.flatnonzero(octaves == octave)
+        for piece in np.array_split(members, -(-len(members) // max_bags(sizes[members]))):
+            yield Batch(start + piece, *select_rows(offsets, start + piece))

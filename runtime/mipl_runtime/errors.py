@@ -1,0 +1,38 @@
+"""The one exception that bad input raises."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """A file, an array or an option cannot be used. The message is one line that names the cause."""
+
+
+class BagError(InputError):
+    """An `InputError` about one bag, which a caller that knows the bags' ids can reword."""
+
+    def __init__(self, bag: int, cause: str) -> None:
+        super().__init__(bag, cause)
+        self.bag = bag
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"bag {self.bag} {self.cause}"
+
+
+class UnavailableError(InputError):
+    """A backend or device is missing here, or does not cover the model. The message names the remedy."""
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Put `source`, usually a path, in front of any `InputError` raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def first_line(error: BaseException) -> str:
+    """A library's message, cut down to fit inside one of ours."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]

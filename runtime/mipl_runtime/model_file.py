@@ -1,0 +1,152 @@
+"""The exported model: one ONNX file that holds the graph, the weights, the class names and the probe bags."""
+
+import base64
+import hashlib
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from mipl_runtime.architecture import Architecture
+from mipl_runtime.arrays import Floats, Indices, Mask
+from mipl_runtime.errors import InputError, first_line, naming
+from mipl_runtime.files import open_input
+
+Precision = Literal["fp32", "fp16"]
+
+MODEL_FILE_VERSION = 1
+# Tensors with a row for each instance. The graph can be cut at them, to stream a bag through in chunks.
+CUTS = ("scores", "evidence", "embeddings")
+CONSTANT_PREFIX = "constant."  # marks the initializers that are not weights
+
+_DESCRIPTION_KEY = "promipl"
+_PROBES_KEY = "promipl.probes"
+
+
+@dataclass(frozen=True, eq=False)
+class Probes:
+    """Bags, with the results that PyTorch gave for them."""
+
+    instances: Floats
+    offsets: Indices
+    candidates: Mask
+    probabilities: Floats
+    posterior: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFile:
+    proto: onnx.ModelProto
+    architecture: Architecture
+    classes: tuple[str, ...]
+    precision: Precision
+    checkpoint_sha256: str
+    probes: Probes
+
+    @classmethod
+    def read(cls, path: Path) -> "ModelFile":
+        with open_input(path) as file, naming(path):
+            return cls.from_bytes(file.read())
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "ModelFile":
+        if content.startswith(b"PK"):
+            raise InputError("is not an ONNX model; if it is a checkpoint, run mipl-export on it first")
+        try:
+            proto = onnx.load_model_from_string(content)
+            metadata = {entry.key: entry.value for entry in proto.metadata_props}
+            if _DESCRIPTION_KEY not in metadata:
+                raise InputError("is cut off, or is not a model that mipl-export wrote")
+            description = json.loads(metadata[_DESCRIPTION_KEY])
+            if description["version"] > MODEL_FILE_VERSION:
+                raise InputError(f"has model file version {description['version']}, which needs a newer promipl")
+            if any(tensor.external_data for tensor in proto.graph.initializer):
+                raise InputError("keeps its weights in other files: export it again")
+            with np.load(io.BytesIO(base64.b64decode(metadata[_PROBES_KEY]))) as arrays:
+                probes = Probes(**arrays)
+            model = cls(
+                proto,
+                Architecture(**description["architecture"]),
+                tuple(description["classes"]),
+                description["precision"],
+                description["checkpoint_sha256"],
+                probes,
+            )
+            if model.weights["classifier.bias"].shape != (len(model.classes),):
+                raise InputError("is damaged: its class names do not match its weights")
+        except InputError:
+            raise
+        except Exception as error:  # protobuf, JSON, base64 and zip each fail in their own way
+            raise InputError(f"is cut off, damaged or not an ONNX model ({first_line(error)})") from None
+        return model
+
+    def to_bytes(self) -> bytes:
+        description = {
+            "version": MODEL_FILE_VERSION,
+            "architecture": asdict(self.architecture),
+            "classes": self.classes,
+            "precision": self.precision,
+            "checkpoint_sha256": self.checkpoint_sha256,
+            "cuts": CUTS,
+        }
+        probes = io.BytesIO()
+        np.savez(probes, **vars(self.probes))
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self.proto)
+        encoded = base64.b64encode(probes.getvalue()).decode()
+        helper.set_model_props(proto, {_DESCRIPTION_KEY: json.dumps(description), _PROBES_KEY: encoded})
+        return bytes(proto.SerializeToString())
+
+    @cached_property
+    def weights(self) -> dict[str, Floats]:
+        """By their stable names, in float32 at every precision."""
+        tensors = (tensor for tensor in self.proto.graph.initializer if not tensor.name.startswith(CONSTANT_PREFIX))
+        return {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors}
+
+    def output_shapes(self, instances: int | str, bags: int | str, size: int | str) -> dict[str, list[int | str]]:
+        """Of everything that `part` can compute, for `instances` rows in `bags` bags padded to `size`."""
+        architecture = self.architecture
+        return {
+            "probabilities": [bags, architecture.class_count],
+            "posterior": [bags, architecture.class_count],
+            "attention": [bags, size, architecture.head_count],
+            "scores": [instances, architecture.head_count],
+            "evidence": [instances, architecture.class_count],
+            "embeddings": [instances, architecture.embedding_width],
+            "checksum": [1, 1],
+        }
+
+    def part(self, outputs: Sequence[str]) -> bytes:
+        """A model of just the nodes and inputs that `outputs` need.
+
+        It can also give `checksum`, the sum of all instances. That is finite if they are, which spares
+        the host a pass over the input that would take longer than sending it to a GPU.
+        """
+        graph = self.proto.graph
+        needed, nodes = set(outputs), []
+        for node in [helper.make_node("ReduceSum", ["instances"], ["checksum"]), *reversed(graph.node)]:
+            if needed.intersection(node.output):
+                nodes.append(node)
+                needed.update(node.input)
+        shapes = self.output_shapes("N", "B", "M")
+        part = helper.make_graph(
+            nodes[::-1],
+            graph.name,
+            [value for value in graph.input if value.name in needed],
+            [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shapes[name]) for name in outputs],
+            [tensor for tensor in graph.initializer if tensor.name in needed],
+        )
+        model = helper.make_model(part, opset_imports=self.proto.opset_import, ir_version=self.proto.ir_version)
+        return bytes(model.SerializeToString())
+
+
+def file_sha256(path: Path) -> str:
+    with open_input(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]

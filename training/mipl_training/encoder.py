@@ -1,0 +1,68 @@
+"""Instances to embeddings (Eq. 1)."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mipl_runtime.architecture import IMAGE_SIDE, Architecture
+from mipl_runtime.arrays import Floats
+from mipl_training.noise import Noise
+
+_CHANNELS = (16, 32)
+_KERNEL = 5
+_FINAL_SIDE = 4  # 28 -> 24 -> 12 -> 8 -> 4, by two rounds of convolution and pooling
+_STATISTICS_ROWS = 1 << 14
+
+
+class Scaling(nn.Module):
+    """(x - mean) * scale, with the statistics of the training instances."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def fit(self, instances: Floats, *, per_feature: bool) -> None:
+        axis = 0 if per_feature else None
+        mean = instances.mean(axis=axis, dtype=np.float64)
+        chunks = np.array_split(instances, -(-len(instances) // _STATISTICS_ROWS))
+        variance = sum(np.square(chunk - mean).mean(axis=axis) * len(chunk) for chunk in chunks) / len(instances)
+        deviation = np.sqrt(variance)
+        # A feature that varies by rounding alone is constant, and keeps scale 1.
+        constant = deviation <= np.maximum(np.abs(mean) * np.finfo(np.float32).eps, 1e-30)
+        self.mean.copy_(torch.as_tensor(mean))
+        self.scale.copy_(torch.as_tensor(1 / np.where(constant, 1, deviation)))
+
+    def forward(self, instances: Tensor) -> Tensor:
+        return (instances - self.mean) * self.scale
+
+
+class InstanceEncoder(nn.Module):
+    """Scaling, two convolutions if instances are images, then dense layers with ReLU: [N, d] to [N, l]."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.scaling = Scaling(architecture.width)
+        self.convolutions = nn.ModuleList()
+        width = architecture.width
+        if architecture.encoder == "image":
+            self.convolutions.extend(map(nn.Conv2d, (1, _CHANNELS[0]), _CHANNELS, (_KERNEL, _KERNEL)))
+            width = _CHANNELS[-1] * _FINAL_SIDE**2
+        widths = [width] + [architecture.embedding_width] * (architecture.layers - 1)
+        self.layers = nn.ModuleList(nn.Linear(inputs, architecture.embedding_width) for inputs in widths)
+
+    def forward(self, instances: Tensor, noise: Noise | None = None) -> Tensor:
+        hidden: Tensor = self.scaling(instances)
+        if self.convolutions:
+            # Channels last: pooling in that layout is several times faster on a CPU.
+            hidden = hidden.view(-1, IMAGE_SIDE, IMAGE_SIDE, 1).permute(0, 3, 1, 2)
+            for convolution in self.convolutions:
+                hidden = functional.max_pool2d(convolution(hidden), 2).relu()
+            hidden = hidden.flatten(1)
+        for layer in self.layers:
+            hidden = layer(hidden).relu()
+        return hidden if noise is None else noise.drop(hidden)

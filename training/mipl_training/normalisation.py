@@ -1,0 +1,58 @@
+"""Batch normalisation of the logits, which keeps a run from locking onto a few wrong classes early."""
+
+import torch
+from torch import Tensor, nn
+
+_START_SCALE = 1.5
+_EPSILON = 1e-5
+_TRUSTED_BAGS = 16  # a step of this many bags is normalised by its own statistics alone
+_MEMORY_BAGS = 640  # the running statistics reflect about this many of the latest bags
+
+
+class LogitNormalisation(nn.Module):
+    """Standardise each class's logit over the bags, then scale and shift it.
+
+    The scale and the bias stay at their starting values until `release` is set to 1. It is a tensor,
+    not a flag, so that a captured step sees the change.
+    """
+
+    mean: Tensor
+    variance: Tensor
+    release: Tensor
+
+    def __init__(self, class_count: int) -> None:
+        super().__init__()
+        self.log_scale = nn.Parameter(torch.zeros(()))
+        self.bias = nn.Parameter(torch.zeros(class_count))
+        self.register_buffer("mean", torch.zeros(class_count))
+        self.register_buffer("variance", torch.ones(class_count))
+        self.register_buffer("release", torch.zeros(()))
+
+    def affine(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """The gain [k] and shift [k] with which `gain * logits + shift` normalises by these statistics."""
+        gain = _START_SCALE * (self.release * self.log_scale).exp() * (variance + _EPSILON).rsqrt()
+        return gain, self.release * self.bias - gain * mean
+
+    def forward(self, logits: Tensor) -> Tensor:
+        gain, shift = self.affine(*(self._observe(logits) if self.training else (self.mean, self.variance)))
+        return torch.addcmul(shift, gain, logits)
+
+    def _observe(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Update the running statistics, and return those that this step is normalised by."""
+        bags = len(logits)
+        mean = logits.mean(dim=0)
+        variance = (logits - mean).square().mean(dim=0)
+        with torch.no_grad():
+            running = self._merged(mean, variance, min(bags / _MEMORY_BAGS, 1))
+        if bags < _TRUSTED_BAGS:
+            # Too few bags to standardise on: the running statistics stand in for the missing ones.
+            mean, variance = self._merged(mean, variance, bags / _TRUSTED_BAGS)
+        self.mean.copy_(running[0])
+        self.variance.copy_(running[1])
+        return mean, variance
+
+    def _merged(self, mean: Tensor, variance: Tensor, share: float) -> tuple[Tensor, Tensor]:
+        """The moments of a mixture with `share` from these statistics and the rest from the running ones."""
+        gap = mean - self.mean
+        spread = (1 - share) * self.variance + share * variance + share * (1 - share) * gap.square()
+        return self.mean + share * gap, spread
