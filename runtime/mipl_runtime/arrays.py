@@ -32,7 +32,10 @@ def as_numbers(value: ArrayLike, name: str, shape: str) -> NDArray[Any]:
 def as_integers(value: ArrayLike, name: str, shape: str) -> Indices:
     """Whole numbers are accepted in any type, since MATLAB and `numpy.zeros` make them floats."""
     array = as_numbers(value, name, shape)
-    if array.dtype.kind == "f" and not ((np.abs(array) < np.float64(2**53)) & (array == np.rint(array))).all():
+    if (
+        array.dtype.kind == "f"
+        and not ((np.abs(array) < np.float64(2**53)) & (array == np.rint(array))).all()
+    ):
         raise InputError(f"{name} must hold whole numbers")
     return np.ascontiguousarray(array, dtype=np.int64)
 
@@ -63,15 +66,22 @@ def convert_instances(instances: ArrayLike, offsets: ArrayLike, width: int | Non
         return np.ascontiguousarray(given, dtype=np.float32), bounds
 
 
-def check_instances(instances: ArrayLike, offsets: ArrayLike, width: int | None = None) -> tuple[Floats, Indices]:
+def check_instances(
+    instances: ArrayLike, offsets: ArrayLike, width: int | None = None
+) -> tuple[Floats, Indices]:
     """As `convert_instances`, and every value is finite."""
     rows, bounds = convert_instances(instances, offsets, width)
     step = max(1, _SCAN_ELEMENTS // rows.shape[1])
     for start in range(0, len(rows), step):
         if not (finite := np.isfinite(rows[start : start + step])).all():
             row, feature = divmod(start * rows.shape[1] + int(finite.argmin()), rows.shape[1])
-            bag, value = int(np.searchsorted(bounds, row, side="right")) - 1, np.asarray(instances)[row, feature]
-            what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, beyond float32,"
+            bag, value = (
+                int(np.searchsorted(bounds, row, side="right")) - 1,
+                np.asarray(instances)[row, feature],
+            )
+            what = (
+                "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, beyond float32,"
+            )
             raise BagError(bag, f"has {what} in instance {row - bounds[bag]}, feature {feature}")
     return rows, bounds
 
@@ -94,7 +104,11 @@ def check_bags(
 ) -> tuple[Floats, Indices, Mask | None]:
     """The arguments of `predict`, checked against a model and in the types that every backend takes."""
     rows, bounds = check_instances(instances, offsets, width)
-    return rows, bounds, None if candidates is None else check_candidates(candidates, len(bounds) - 1, class_count)
+    return (
+        rows,
+        bounds,
+        None if candidates is None else check_candidates(candidates, len(bounds) - 1, class_count),
+    )
 
 
 def offsets_from_sizes(sizes: ArrayLike) -> Indices:

@@ -56,29 +56,33 @@ def profiles(budget: int) -> list[Profile]:
     return [Profile(min(size, budget), max(1, _MAX_PADDING * budget // size)) for size in sizes]
 
 
+def chunks(offsets: Indices, budget: int) -> Iterator[tuple[slice, slice]]:
+    """Runs of neighbouring bags, and their rows: at most `budget` rows, or else a single bag."""
+    start = 0
+    while start < len(offsets) - 1:
+        stop = max(start + 1, int(np.searchsorted(offsets, offsets[start] + budget, side="right")) - 1)
+        yield slice(start, stop), slice(int(offsets[start]), int(offsets[stop]))
+        start = stop
+
+
 def plan(offsets: Indices, budget: int) -> Iterator[Batch]:
     """Batches that hold every bag of up to `budget` instances once. Larger bags are left to be streamed."""
     limits = profiles(budget)
-    start = 0
-    while start < len(offsets) - 1:
-        stop = int(np.searchsorted(offsets, offsets[start] + budget, side="right")) - 1
-        if stop > start:
-            yield from _by_size(offsets, start, stop, limits)
-        start = max(stop, start + 1)
 
-
-def _by_size(offsets: Indices, start: int, stop: int, limits: list[Profile]) -> Iterator[Batch]:
     def max_bags(sizes: Indices) -> int:
         longest = sizes.max()
         return next(profile.max_bags for profile in limits if profile.max_size >= longest)
 
-    local = offsets[start : stop + 1] - offsets[start]
-    sizes = np.diff(local)
-    if len(sizes) <= max_bags(sizes) and len(sizes) * sizes.max() <= _MAX_PADDING * local[-1]:
-        yield Batch(slice(start, stop), slice(int(offsets[start]), int(offsets[stop])), local)
-        return
-    octaves = np.ceil(np.log2(sizes))
-    for octave in np.unique(octaves):
-        members = np.flatnonzero(octaves == octave)
-        for piece in np.array_split(members, -(-len(members) // max_bags(sizes[members]))):
-            yield Batch(start + piece, *select_rows(offsets, start + piece))
+    for bags, rows in chunks(offsets, budget):
+        local = offsets[bags.start : bags.stop + 1] - rows.start
+        sizes = np.diff(local)
+        if local[-1] > budget:
+            continue
+        if len(sizes) <= max_bags(sizes) and len(sizes) * sizes.max() <= _MAX_PADDING * local[-1]:
+            yield Batch(bags, rows, local)
+            continue
+        octaves = np.ceil(np.log2(sizes))
+        for octave in np.unique(octaves):
+            members = np.flatnonzero(octaves == octave)
+            for piece in np.array_split(bags.start + members, -(-len(members) // max_bags(sizes[members]))):
+                yield Batch(piece, *select_rows(offsets, piece))

@@ -22,10 +22,14 @@ from mipl_runtime.readers import read_bags
 def infer(
     data: Annotated[Path, typer.Argument(metavar="BAGS", help="A bag file: .npz or .mat.")],
     model: Annotated[Path, typer.Option(envvar="MIPL_MODEL", help="From mipl-export.")] = Path("model.onnx"),
-    backend: Annotated[BackendName, typer.Option(help="auto takes the fastest that covers the model.")] = "auto",
+    backend: Annotated[
+        BackendName, typer.Option(help="auto takes the fastest that covers the model.")
+    ] = "auto",
     device: Annotated[DeviceName, typer.Option(help="auto takes the faster for this much work.")] = "auto",
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write CSV to this file.")] = None,
-    max_instances: Annotated[int | None, typer.Option(min=1, help="Instances in flight; bounds memory.")] = None,
+    max_instances: Annotated[
+        int | None, typer.Option(min=1, help="Instances in flight; bounds memory.")
+    ] = None,
     version: Version = False,
 ) -> None:
     """Classify bags. A terminal gets a short table, and a pipe gets CSV.
@@ -40,7 +44,9 @@ def infer(
     classifier = Classifier.load(model, backend=backend, device=device, max_instances=max_instances)
     checkpoint = model.with_suffix(".pt")
     if checkpoint.is_file() and file_sha256(checkpoint) != classifier.checkpoint_sha256:
-        warnings.warn(f"{model} was not exported from the present {checkpoint}: run mipl-export again", stacklevel=1)
+        warnings.warn(
+            f"{model} was not exported from the present {checkpoint}: run mipl-export again", stacklevel=1
+        )
 
     with naming(data), naming_bags(bags.ids):
         start = time.perf_counter()

@@ -66,7 +66,9 @@ class ModelFile:
                 raise InputError("is cut off, or is not a model that mipl-export wrote")
             description = json.loads(metadata[_DESCRIPTION_KEY])
             if description["version"] > MODEL_FILE_VERSION:
-                raise InputError(f"has model file version {description['version']}, which needs a newer promipl")
+                raise InputError(
+                    f"has model file version {description['version']}, which needs a newer promipl"
+                )
             if any(tensor.external_data for tensor in proto.graph.initializer):
                 raise InputError("keeps its weights in other files: export it again")
             with np.load(io.BytesIO(base64.b64decode(metadata[_PROBES_KEY]))) as arrays:
@@ -107,10 +109,14 @@ class ModelFile:
     @cached_property
     def weights(self) -> dict[str, Floats]:
         """By their stable names, in float32 at every precision."""
-        tensors = (tensor for tensor in self.proto.graph.initializer if not tensor.name.startswith(CONSTANT_PREFIX))
+        tensors = (
+            tensor for tensor in self.proto.graph.initializer if not tensor.name.startswith(CONSTANT_PREFIX)
+        )
         return {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors}
 
-    def output_shapes(self, instances: int | str, bags: int | str, size: int | str) -> dict[str, list[int | str]]:
+    def output_shapes(
+        self, instances: int | str, bags: int | str, size: int | str
+    ) -> dict[str, list[int | str]]:
         """Of everything that `part` can compute, for `instances` rows in `bags` bags padded to `size`."""
         architecture = self.architecture
         return {
@@ -143,7 +149,9 @@ class ModelFile:
             [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shapes[name]) for name in outputs],
             [tensor for tensor in graph.initializer if tensor.name in needed],
         )
-        model = helper.make_model(part, opset_imports=self.proto.opset_import, ir_version=self.proto.ir_version)
+        model = helper.make_model(
+            part, opset_imports=self.proto.opset_import, ir_version=self.proto.ir_version
+        )
         return bytes(model.SerializeToString())
 
 

@@ -46,7 +46,9 @@ def _cells(texts: Sequence[str]) -> list[str]:
 def table(ids: Texts, classes: Sequence[str], prediction: Prediction) -> str:
     rows = [("id", "label", "confidence")] + [
         (printable(name), printable(classes[label]), f"{probabilities[label]:.3f}")
-        for name, label, probabilities in zip(ids[:_TABLE_ROWS], prediction.labels, prediction.probabilities, strict=False)
+        for name, label, probabilities in zip(
+            ids[:_TABLE_ROWS], prediction.labels, prediction.probabilities, strict=False
+        )
     ]
     id_width, label_width = (max(len(row[column]) for row in rows) for column in (0, 1))
     lines = [f"{name:<{id_width}}  {label:<{label_width}}  {confidence}" for name, label, confidence in rows]

@@ -15,7 +15,9 @@ def choose_device(name: str) -> torch.device:
     if not torch.cuda.is_available():
         raise InputError("torch sees no CUDA GPU: check nvidia-smi and the torch build, or use --device cpu")
     if find_spec("mipl_ext._cuda") is None:
-        raise InputError("promipl was built without CUDA: reinstall it with nvcc on PATH, or use --device cpu")
+        raise InputError(
+            "promipl was built without CUDA: reinstall it with nvcc on PATH, or use --device cpu"
+        )
     return torch.device("cuda", torch.cuda.current_device())
 
 

@@ -30,7 +30,9 @@ class Scaling(nn.Module):
         axis = 0 if per_feature else None
         mean = instances.mean(axis=axis, dtype=np.float64)
         chunks = np.array_split(instances, -(-len(instances) // _STATISTICS_ROWS))
-        variance = sum(np.square(chunk - mean).mean(axis=axis) * len(chunk) for chunk in chunks) / len(instances)
+        variance = sum(np.square(chunk - mean).mean(axis=axis) * len(chunk) for chunk in chunks) / len(
+            instances
+        )
         deviation = np.sqrt(variance)
         # A feature that varies by rounding alone is constant, and keeps scale 1.
         constant = deviation <= np.maximum(np.abs(mean) * np.finfo(np.float32).eps, 1e-30)

@@ -65,7 +65,7 @@ class CandidateModel(nn.Module):
         self.latent = nn.Linear(architecture.latent_width, _HIDDEN_WIDTH)
         self.label = nn.Parameter(torch.randn(architecture.class_count, _HIDDEN_WIDTH) * 0.1)
         self.inclusion = nn.Linear(_HIDDEN_WIDTH, architecture.class_count)
-        self.register_buffer("others", 1 - torch.eye(architecture.class_count), persistent=False)
+        self.register_buffer("others", 1 - torch.eye(architecture.class_count))
 
     def forward(self, latent: Tensor, candidates: Tensor) -> Tensor:
         """Meaningful where y is a candidate; elsewhere the probability is zero, and q gives it no weight."""
@@ -99,7 +99,9 @@ class Promipl(nn.Module):
         by_head = (architecture.head_count, -1)
         values = (embeddings if shared else self.classifier(embeddings)).unflatten(1, by_head)
         if noise is not None:
-            values = torch.cat([values, functional.softplus(self.variance(embeddings)).unflatten(1, by_head)], 2)
+            values = torch.cat(
+                [values, functional.softplus(self.variance(embeddings)).unflatten(1, by_head)], 2
+            )
         pooled, attention = attention_pool(
             values,
             self.attention(embeddings),

@@ -41,7 +41,14 @@ class Settings:
             "layers": (self.layers in (1, 2), "1 or 2"),
             "dropout": (0 <= self.dropout < 1, "at least 0 and under 1"),
         }
-        for name in ("embedding_width", "attention_width", "epochs", "batch_size", "learning_rate", "min_temperature"):
+        for name in (
+            "embedding_width",
+            "attention_width",
+            "epochs",
+            "batch_size",
+            "learning_rate",
+            "min_temperature",
+        ):
             rules[name] = (0 < getattr(self, name) < math.inf, "positive")
         for name in ("weight_decay", "entropy_weight", "reconstruction_weight"):
             rules[name] = (0 <= getattr(self, name) < math.inf, "0 or more")

@@ -37,7 +37,9 @@ class Steps:
         self._order = torch.zeros(self.count, self.bags_per_step, dtype=torch.int64, device=device)
         self._cursor = torch.zeros(1, dtype=torch.int64, device=device)
         # The order of every epoch follows from the seed, so the fullest step of the whole run is known now.
-        self._capacity = max(self._rows(self.order(epoch)).max() for epoch in range(epochs)) if padded else None
+        self._capacity = (
+            max(self._rows(self.order(epoch)).max() for epoch in range(epochs)) if padded else None
+        )
 
     def order(self, epoch: int) -> Indices:
         """[steps, bags]: every bag once, and the first few again where the last step would fall short."""
@@ -49,7 +51,10 @@ class Steps:
         order = self.order(epoch)
         self._order.copy_(torch.from_numpy(order))
         self._cursor.zero_()
-        return [int(rows) for rows in (self._rows(order) if self._capacity is None else [self._capacity] * self.count)]
+        return [
+            int(rows)
+            for rows in (self._rows(order) if self._capacity is None else [self._capacity] * self.count)
+        ]
 
     def take(self, row_count: int) -> tuple[Tensor, Tensor, Tensor]:
         """The next step's instances, offsets and candidates."""

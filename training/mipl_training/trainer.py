@@ -1,6 +1,7 @@
 """One model's optimisation, an epoch at a time."""
 
 import math
+import time
 from typing import Any
 
 import torch
@@ -36,7 +37,9 @@ class Trainer:
         check_trainable(bags)
         assert bags.candidates is not None
         self.settings = settings
-        self.epoch = 0
+        self.losses: list[float] = []  # the mean of each finished epoch
+        self.seconds = 0.0
+        self._started = 0.0
         on_gpu = device.type == "cuda"
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
@@ -70,10 +73,15 @@ class Trainer:
         self._eager_steps = 0
 
     @property
+    def epoch(self) -> int:
+        return len(self.losses)
+
+    @property
     def finished(self) -> bool:
         return self.epoch >= self.settings.epochs
 
     def start_epoch(self) -> None:
+        self._started = time.perf_counter()
         if self._stream is None:
             self._run_epoch()
             return
@@ -85,16 +93,21 @@ class Trainer:
         """Wait for the epoch, and return its mean loss."""
         if self._stream is not None:
             self._stream.synchronize()
-        self.epoch += 1
+        self.seconds += time.perf_counter() - self._started
         loss = self._total.item() / self._steps.count
+        self.losses.append(loss)
         if not math.isfinite(loss):
             raise InputError(f"training diverged in epoch {self.epoch}: try a lower --learning-rate")
         return loss
 
     def progress(self) -> dict[str, Any]:
         """What `restore` needs, beside the model's weights, to go on as if the run had not stopped."""
-        moments = self._optimiser.state_dict()["state"]
-        return {"epoch": self.epoch, "moments": moments, "generator": self._noise.generator.get_state()}
+        return {
+            "losses": list(self.losses),
+            "seconds": self.seconds,
+            "moments": self._optimiser.state_dict()["state"],
+            "generator": self._noise.generator.get_state(),
+        }
 
     def restore(self, weights: dict[str, torch.Tensor], progress: dict[str, Any]) -> None:
         self.model.load_state_dict(weights)
@@ -102,7 +115,7 @@ class Trainer:
         for group in self._optimiser.param_groups:
             group["lr"] = self._learning_rate  # loading replaced it with a copy
         self._noise.generator.set_state(progress["generator"])
-        self.epoch = progress["epoch"]
+        self.losses, self.seconds = list(progress["losses"]), progress["seconds"]
 
     def _run_epoch(self) -> None:
         settings = self.settings
@@ -130,7 +143,9 @@ class Trainer:
         settings = self.settings
         instances, offsets, candidates = self._steps.take(row_count)
         state = self.model(instances, offsets, self._noise)
-        loss = -self.model.bound(state, candidates, settings.entropy_weight, settings.reconstruction_weight).mean()
+        loss = -self.model.bound(
+            state, candidates, settings.entropy_weight, settings.reconstruction_weight
+        ).mean()
         loss.backward()  # type: ignore[no-untyped-call]
         self._optimiser.step()
         self._optimiser.zero_grad()

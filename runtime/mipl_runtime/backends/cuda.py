@@ -24,7 +24,9 @@ def call(function: str, *arguments: Any) -> Any:
     """Call the runtime, and return its one result if it has one."""
     status, *results = getattr(runtime(), function)(*arguments)
     if status != runtime().cudaError_t.cudaSuccess:
-        raise UnavailableError(f"{function} failed with {status.name}: check nvidia-smi, or lower max_instances")
+        raise UnavailableError(
+            f"{function} failed with {status.name}: check nvidia-smi, or lower max_instances"
+        )
     return results[0] if results else None
 
 

@@ -68,13 +68,17 @@ def build_engine(model: ModelFile, outputs: tuple[str, ...], budget: int) -> byt
     """A strongly typed engine, so its precision is the graph's, with a profile for each range of bag sizes."""
     trt = library()
     if trt.__name__ != _RTX and not cuda.gpu_present():
-        raise UnavailableError("TensorRT needs an NVIDIA GPU to build an engine: export on the machine that serves")
+        raise UnavailableError(
+            "TensorRT needs an NVIDIA GPU to build an engine: export on the machine that serves"
+        )
     graph = model.part(outputs)
     builder = trt.Builder(logger())
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger())
     if not parser.parse(graph):
-        raise UnavailableError(f"TensorRT cannot read the model ({parser.get_error(0).desc()}): use onnxruntime")
+        raise UnavailableError(
+            f"TensorRT cannot read the model ({parser.get_error(0).desc()}): use onnxruntime"
+        )
     network.name = stamp(graph, budget)
 
     config = builder.create_builder_config()
@@ -88,7 +92,9 @@ def build_engine(model: ModelFile, outputs: tuple[str, ...], budget: int) -> byt
         profile.set_shape("instances", (1, width), (bags * size, width), (budget, width))
         if outputs == WHOLE:
             profile.set_shape("rows", (1, 1), (bags, size), (limit.max_bags, limit.max_size))
-            profile.set_shape("candidates", (1, class_count), (bags, class_count), (limit.max_bags, class_count))
+            profile.set_shape(
+                "candidates", (1, class_count), (bags, class_count), (limit.max_bags, class_count)
+            )
         config.add_optimization_profile(profile)
     plan = builder.build_serialized_network(network, config)
     if plan is None:

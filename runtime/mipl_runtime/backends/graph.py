@@ -51,7 +51,9 @@ class GraphBackend:
             nonlocal scanned
             for results in self._executor.run((*outputs, "checksum"), batches):
                 if not scanned and not np.isfinite(results["checksum"]).all():
-                    arrays.check_instances(instances, offsets)  # names the bag, unless only the sum overflowed
+                    arrays.check_instances(
+                        instances, offsets
+                    )  # names the bag, unless only the sum overflowed
                     scanned = True
                 yield results
 
@@ -71,7 +73,12 @@ class GraphBackend:
         return result
 
     def _run_batches(
-        self, run: streaming.Run, instances: Floats, offsets: Indices, candidates: Mask | None, result: Prediction
+        self,
+        run: streaming.Run,
+        instances: Floats,
+        offsets: Indices,
+        candidates: Mask | None,
+        result: Prediction,
     ) -> None:
         in_flight: deque[tuple[batching.Batch, NDArray[np.int32]]] = deque()
 
@@ -82,7 +89,9 @@ class GraphBackend:
                 tensors: Tensors = {"instances": instances[batch.instances], "rows": rows}
                 yield tensors if candidates is None else tensors | {"candidates": candidates[batch.bags]}
 
-        outputs = tuple(name for name in ("probabilities", "posterior", "attention") if getattr(result, name) is not None)
+        outputs = tuple(
+            name for name in ("probabilities", "posterior", "attention") if getattr(result, name) is not None
+        )
         for results in run(outputs, inputs()):
             batch, rows = in_flight.popleft()
             result.probabilities[batch.bags] = results["probabilities"]

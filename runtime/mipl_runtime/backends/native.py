@@ -54,7 +54,9 @@ class NativeBackend:
         except ValueError as error:
             raise InputError(f"is damaged: {error}") from None
         except RuntimeError as error:
-            raise UnavailableError(f"the native backend cannot start on {device} ({error}): try --device cpu") from None
+            raise UnavailableError(
+                f"the native backend cannot start on {device} ({error}): try --device cpu"
+            ) from None
         self._run = self._kernels.predict
         self._architecture = model.architecture
         self._device = device
@@ -87,7 +89,9 @@ class NativeBackend:
         self, instances: ArrayLike, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
     ) -> Any:
         architecture = self._architecture
-        rows, bounds, mask = arrays.check_bags(instances, offsets, candidates, architecture.width, architecture.class_count)
+        rows, bounds, mask = arrays.check_bags(
+            instances, offsets, candidates, architecture.width, architecture.class_count
+        )
         try:
             return self._run(rows, bounds, mask, attention)
         except ValueError:
@@ -96,7 +100,9 @@ class NativeBackend:
             middle = (low + high) // 2
             flags = None if mask is None else mask[low:middle]
             try:
-                self._run(rows[bounds[low] : bounds[middle]], bounds[low : middle + 1] - bounds[low], flags, False)
+                self._run(
+                    rows[bounds[low] : bounds[middle]], bounds[low : middle + 1] - bounds[low], flags, False
+                )
                 low = middle
             except ValueError:
                 high = middle

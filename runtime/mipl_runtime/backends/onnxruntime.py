@@ -34,7 +34,9 @@ def _open_session(graph: bytes, provider: str, options: dict[str, str]) -> Any:
         session = library().InferenceSession(graph, settings, [(provider, options)], enable_fallback=0)
     except Exception as error:  # its exception types share no base
         remedy = _GPU_REMEDY if provider == _CUDA else "export the model again"
-        raise UnavailableError(f"ONNX Runtime cannot load the model ({first_line(error)}): {remedy}") from None
+        raise UnavailableError(
+            f"ONNX Runtime cannot load the model ({first_line(error)}): {remedy}"
+        ) from None
     session.disable_fallback()
     if session.get_providers()[0] != provider:
         raise UnavailableError(f"ONNX Runtime could not load its CUDA libraries: {_GPU_REMEDY}")
@@ -86,4 +88,6 @@ class CudaExecutor:
         try:
             session.run_with_iobinding(binding, self._no_wait)
         except Exception as error:
-            raise UnavailableError(f"ONNX Runtime failed on CUDA ({first_line(error)}): try --device cpu") from None
+            raise UnavailableError(
+                f"ONNX Runtime failed on CUDA ({first_line(error)}): try --device cpu"
+            ) from None

@@ -36,7 +36,9 @@ class _Buffer:
             capacity = size + size // 4  # spare room, since ragged batches differ a little
             self._device, self._host = cuda.device_memory(capacity), cuda.pinned_memory(capacity)
             self._size = capacity
-        return self._host[:size].view(dtype).reshape(shape), Binding(int(self._device.handle), shape, np.dtype(dtype))
+        return self._host[:size].view(dtype).reshape(shape), Binding(
+            int(self._device.handle), shape, np.dtype(dtype)
+        )
 
 
 class _Slot:
@@ -101,7 +103,14 @@ class Pipeline:
             else:
                 staged[...] = array
             address = sources[name].address
-            cuda.call("cudaMemcpyAsync", address, staged.ctypes.data, array.nbytes, kinds.cudaMemcpyHostToDevice, upload)
+            cuda.call(
+                "cudaMemcpyAsync",
+                address,
+                staged.ctypes.data,
+                array.nbytes,
+                kinds.cudaMemcpyHostToDevice,
+                upload,
+            )
         cuda.call("cudaEventRecord", slot.uploaded.handle, upload)
         cuda.call("cudaStreamWaitEvent", compute, slot.uploaded.handle, 0)
 
@@ -115,5 +124,12 @@ class Pipeline:
         slot.results = {name: outputs[name][0] for name in wanted}
         for name, host in slot.results.items():
             address = outputs[name][1].address
-            cuda.call("cudaMemcpyAsync", host.ctypes.data, address, host.nbytes, kinds.cudaMemcpyDeviceToHost, compute)
+            cuda.call(
+                "cudaMemcpyAsync",
+                host.ctypes.data,
+                address,
+                host.nbytes,
+                kinds.cudaMemcpyDeviceToHost,
+                compute,
+            )
         cuda.call("cudaEventRecord", slot.finished.handle, compute)

@@ -23,7 +23,9 @@ class Router:
     def __init__(self, cpu: Backend, gpu: Backend, threshold: float) -> None:
         self._cpu, self._gpu, self._threshold = cpu.predict, gpu.predict, threshold
 
-    def predict(self, instances: Any, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool) -> Prediction:
+    def predict(
+        self, instances: Any, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
+    ) -> Prediction:
         if type(instances) is not np.ndarray and on_gpu(instances):
             return self._gpu(instances, offsets, candidates, attention)
         try:

@@ -27,14 +27,20 @@ class Selection(NamedTuple):
     names: dict[str, str]  # the backend's name on each device that is in use
 
 
-def open_backend(model: ModelFile, name: str, device: str, budget: int | None, engine: Path | bytes) -> Backend:
-    """Exactly this backend on this device, unchecked. `engine` is where TensorRT finds its engine."""
+def open_backend(
+    model: ModelFile, name: str, device: str, budget: int | None = None, engine: Path | bytes = b""
+) -> Backend:
+    """Exactly this backend on this device, unchecked. TensorRT needs an `engine`, or a path to keep one at."""
     if name == "tensorrt":
         if device == "cpu":
-            raise UnavailableError("TensorRT runs on an NVIDIA GPU only: use --device cuda, or another backend")
+            raise UnavailableError(
+                "TensorRT runs on an NVIDIA GPU only: use --device cuda, or another backend"
+            )
         library()
     if device == "cuda" and not cuda.gpu_present():
-        raise UnavailableError("no NVIDIA GPU was found: check nvidia-smi, or use the CPU with another backend or device")
+        raise UnavailableError(
+            "no NVIDIA GPU was found: check nvidia-smi, or use the CPU with another backend or device"
+        )
     budget = budget or batching.default_budget(model.architecture, device)
     if name == "native":
         return NativeBackend(model, device, budget)

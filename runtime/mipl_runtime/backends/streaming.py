@@ -25,7 +25,9 @@ class StreamedBag(NamedTuple):
 
 
 @np.errstate(invalid="ignore", over="ignore")  # the caller reports a result that is not finite
-def stream_bag(model: ModelFile, run: Run, instances: Floats, candidates: Mask | None, budget: int) -> StreamedBag:
+def stream_bag(
+    model: ModelFile, run: Run, instances: Floats, candidates: Mask | None, budget: int
+) -> StreamedBag:
     architecture, weights = model.architecture, model.weights
     chunks = [slice(start, start + budget) for start in range(0, len(instances), budget)]
 
@@ -40,7 +42,9 @@ def stream_bag(model: ModelFile, run: Run, instances: Floats, candidates: Mask |
         scores -= scores.mean(axis=0)
         scores /= np.sqrt(scores.var(axis=0, ddof=1) + VARIANCE_FLOOR)
     attention = _softmax(scores / weights["temperature"])
-    logits = sum((attention[chunk] * evidence[chunk]).sum(axis=0) for chunk in chunks) + weights["classifier.bias"]
+    logits = (
+        sum((attention[chunk] * evidence[chunk]).sum(axis=0) for chunk in chunks) + weights["classifier.bias"]
+    )
     probabilities = _softmax(logits)
     if candidates is None or candidates.all():
         return StreamedBag(probabilities, probabilities, attention)
@@ -48,7 +52,9 @@ def stream_bag(model: ModelFile, run: Run, instances: Floats, candidates: Mask |
     latent = logits
     if architecture.heads == "shared":  # embeddings are too wide to keep, so they take a second pass
         latent = sum(attention[chunk, 0] @ results["embeddings"] for results, chunk in encode("embeddings"))
-    hidden = weights["posterior.0.weight"] @ np.concatenate([latent, candidates]) + weights["posterior.0.bias"]
+    hidden = (
+        weights["posterior.0.weight"] @ np.concatenate([latent, candidates]) + weights["posterior.0.bias"]
+    )
     correction = weights["posterior.1.weight"] @ np.maximum(hidden, 0) + weights["posterior.1.bias"]
     return StreamedBag(probabilities, _softmax(np.where(candidates, logits + correction, -np.inf)), attention)
 

@@ -63,7 +63,9 @@ class TensorrtExecutor:
     def run(self, outputs: tuple[str, ...], batches: Iterable[Tensors]) -> Iterator[Tensors]:
         if "probabilities" not in outputs:
             return self._pipeline.run(self._encoder.enqueue, engine.ENCODER, outputs, batches)
-        return self._pipeline.run(self._whole.enqueue, engine.WHOLE, outputs, map(self._with_candidates, batches))
+        return self._pipeline.run(
+            self._whole.enqueue, engine.WHOLE, outputs, map(self._with_candidates, batches)
+        )
 
     def _with_candidates(self, inputs: Tensors) -> Tensors:
         unknown = np.broadcast_to(True, (len(inputs["rows"]), self._model.architecture.class_count))
@@ -83,9 +85,13 @@ class TensorrtExecutor:
         if cache.exists():
             with open_input(cache) as file:
                 loaded = self._runtime.deserialize_cuda_engine(file.read())
-            if loaded is not None and loaded.name == engine.stamp(self._model.part(engine.WHOLE), self._budget):
+            if loaded is not None and loaded.name == engine.stamp(
+                self._model.part(engine.WHOLE), self._budget
+            ):
                 return loaded
-            warnings.warn(f"{cache} is for another model, GPU or TensorRT, and is being rebuilt", stacklevel=1)
+            warnings.warn(
+                f"{cache} is for another model, GPU or TensorRT, and is being rebuilt", stacklevel=1
+            )
         plan = engine.build_engine(self._model, engine.WHOLE, self._budget)
         loaded = self._runtime.deserialize_cuda_engine(plan)
         if loaded is not None:

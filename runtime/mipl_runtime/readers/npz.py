@@ -15,7 +15,16 @@ from mipl_runtime.bags import BAG_FILE_VERSION, Bags
 from mipl_runtime.errors import InputError, first_line
 
 _ARRAYS = (*(field.name for field in fields(Bags)), "version")
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, SyntaxError, TokenError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    ValueError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+)
 
 
 def read_npz(file: BinaryIO) -> Bags:
@@ -41,11 +50,15 @@ def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[An
     """NumPy allocates whatever a header declares, so the header is held against the member's size first."""
     name = member.filename.removesuffix(".npy")
     with archive.open(member) as stream:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        read_header = (
+            npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        )
         shape, _, dtype = read_header(stream)
         if dtype.hasobject:
             remedy = "np.concatenate(bags)" if name == "instances" else f"np.array(list({name}))"
-            raise InputError(f"{name!r} holds pickled Python objects, which are not read: save {remedy} instead")
+            raise InputError(
+                f"{name!r} holds pickled Python objects, which are not read: save {remedy} instead"
+            )
         if math.prod(shape) * max(dtype.itemsize, 1) > member.file_size:
             raise InputError(f"{name!r} declares shape {list(shape)} but holds only {member.file_size} bytes")
         stream.seek(0)

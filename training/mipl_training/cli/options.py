@@ -1,0 +1,59 @@
+"""The options that `mipl-train` and `mipl-eval` share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, get_type_hints
+
+import typer
+
+from mipl_runtime.backends.selection import DeviceName
+from mipl_training.settings import Settings
+
+Device = Annotated[DeviceName, typer.Option(help="auto takes a CUDA GPU if torch sees one.")]
+
+_SETTINGS = {
+    "epochs": "Passes over the training bags.",
+    "seed": "Of the weights, the noise and the order of bags. It does not move the splits.",
+    "batch_size": "Bags a step.",
+    "learning_rate": "At the start of the cosine decay.",
+    "weight_decay": "Of the weight matrices.",
+    "dropout": "Of the embeddings.",
+    "encoder": "By default image for 784 features, taken as 28 x 28 pixels; else features.",
+    "layers": "Dense layers in the encoder: 1 or 2.",
+    "embedding_width": "Of an encoded instance.",
+    "attention_width": "Of the attention's gate.",
+    "heads": "One attention head, or one for each class.",
+    "standardize": "Standardise the attention scores within each bag.",
+    "min_temperature": "Where the attention's temperature stops falling.",
+    "entropy_weight": "Of the posterior's entropy in the bound.",
+    "reconstruction_weight": "Of the candidate set's likelihood in the bound.",
+}
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Give `command` an option for each setting. It receives those that the user gave as `chosen`."""
+    types = get_type_hints(Settings)
+    own = [
+        parameter
+        for parameter in inspect.signature(command).parameters.values()
+        if parameter.name != "chosen"
+    ]
+    added = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[types[name] | None, typer.Option(help=text, show_default=False)],
+        )
+        for name, text in _SETTINGS.items()
+    ]
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        chosen = {name: value for name in _SETTINGS if (value := arguments.pop(name)) is not None}
+        command(**arguments, chosen=chosen)
+
+    wrapper.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+    return wrapper

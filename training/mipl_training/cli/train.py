@@ -1,0 +1,88 @@
+"""`mipl-train`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mipl_runtime.bags import Bags
+from mipl_runtime.console import Version, run_command, say
+from mipl_runtime.errors import InputError, naming
+from mipl_runtime.readers import read_bags
+from mipl_training import metrics, run_folder
+from mipl_training.cli.options import Device, with_settings
+from mipl_training.datasets import open_dataset
+from mipl_training.settings import Settings
+
+
+@with_settings
+def train(
+    data: Annotated[str, typer.Argument(help="A named data set, or a .npz or .mat file.")] = "digits",
+    method: Annotated[str | None, typer.Option(help="By default promipl.", show_default=False)] = None,
+    split: Annotated[
+        str | None,
+        typer.Option(help="A split's number, or all to hold nothing out. By default 1; all with --test."),
+    ] = None,
+    test: Annotated[Path | None, typer.Option(help="Your own test bags.")] = None,
+    device: Device = "auto",
+    out: Annotated[
+        Path | None, typer.Option(help="The run's folder. By default a new one under runs/.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with a run that was stopped.")] = False,
+    version: Version = False,
+    *,
+    chosen: dict[str, Any],
+) -> None:
+    """Train a model from bags and their candidate sets. docs/training.md lists the defaults.
+
+    Example: mipl-train digits --epochs 50
+    """
+    split = split or ("1" if test is None else "all")
+    chosen = chosen if method is None else chosen | {"method": method}
+    training, held_out = _divide(data, split, test)
+    with naming(data):
+        settings = Settings.for_width(training.width, **chosen)
+    if resume:
+        folder = run_folder.unfinished_folder(data, out)
+
+    from mipl_training import devices, run
+    from mipl_training.trainer import Trainer
+
+    target = devices.choose_device(device)
+    if resume:
+        trainer = run.resume_trainer(folder, training, chosen, target)
+    else:
+        with naming(data):
+            trainer = Trainer(training, settings, target)
+        folder = run_folder.new_folder(data) if out is None else run_folder.claim_folder(out)
+    say(
+        f"training {trainer.settings.method} with the {trainer.settings.encoder} encoder on {devices.describe(target)}: "
+        f"{len(training):,} bags of {data}, split {split}"
+    )
+    record = {"data": data, "split": split, "test": test and str(test), "device": devices.describe(target)}
+    scores = run.complete_run(trainer, training, held_out, folder, record)
+    say(f"trained in {trainer.seconds:.1f} s; the run is in {folder}")
+    if held_out is not None:
+        say(f"{len(held_out):,} held-out bags: {metrics.describe(scores)}")
+    if out is None and run_folder.MODEL in run_folder.link_newest(folder):
+        say(f"next: mipl-export {run_folder.MODEL}")
+
+
+def _divide(data: str, split: str, test: Path | None) -> tuple[Bags, Bags | None]:
+    if split != "all" and not (split.isdecimal() and int(split) > 0):
+        raise InputError(f"--split must be a number from 1, or all, not {split!r}")
+    dataset = open_dataset(data)
+    training, held_out = (dataset.bags, None) if split == "all" else dataset.split(int(split))
+    if test is None:
+        return training, held_out
+    held_out = read_bags(test)
+    with naming(test):
+        if held_out.width != training.width:
+            raise InputError(
+                f"instances have {held_out.width} features, but those of {data} have {training.width}"
+            )
+        return training, held_out.with_classes(training.class_names())
+
+
+def main() -> None:
+    run_command(train)

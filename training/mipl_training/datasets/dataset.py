@@ -1,0 +1,72 @@
+"""A collection of bags, and its numbered divisions into training and test bags."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from mipl_runtime.arrays import Indices, as_integers
+from mipl_runtime.bags import Bags
+from mipl_runtime.errors import InputError, naming
+from mipl_runtime.files import open_input
+from mipl_runtime.readers.mat import read_variables
+
+_TRAINING_SHARE = 0.7
+_INDEX_NAMES = ["trainIndex", "testIndex"]
+
+
+def data_folder() -> Path:
+    return Path(os.environ.get("MIPL_DATA") or "data")
+
+
+def split_folder(path: Path) -> Path | None:
+    """The official layout keeps `index/index1.mat` and so on beside the bags."""
+    folder = path.parent / "index"
+    return folder if path.suffix.lower() == ".mat" and folder.is_dir() else None
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str  # as the user gave it
+    bags: Bags
+    split_folder: Path | None = None
+    official: bool = False  # the published benchmark, so that published figures compare with ours
+
+    def split(self, number: int) -> tuple[Bags, Bags]:
+        """Training and test bags: from the split file, else a 70/30 draw that depends on `number` alone."""
+        if self.split_folder is None:
+            with naming(self.name):
+                training, test = _draw_split(self.bags, number)
+        else:
+            training, test = _read_split(self.split_folder / f"index{number}.mat", len(self.bags))
+        return self.bags.select(training), self.bags.select(test)
+
+
+def _draw_split(bags: Bags, number: int) -> tuple[Indices, Indices]:
+    """Whole groups go to one side. True labels play no part."""
+    group = np.arange(len(bags)) if bags.groups is None else np.unique(bags.groups, return_inverse=True)[1]
+    sizes = np.bincount(group)
+    if len(sizes) < 2:
+        raise InputError(f"one {'bag' if bags.groups is None else 'group'} cannot be split: use --split all")
+    order = np.random.default_rng(number).permutation(len(sizes))
+    cut = 1 + np.abs(np.cumsum(sizes[order])[:-1] - _TRAINING_SHARE * len(bags)).argmin()
+    in_training = np.isin(group, order[:cut])
+    return np.flatnonzero(in_training), np.flatnonzero(~in_training)
+
+
+def _read_split(path: Path, bag_count: int) -> tuple[Indices, Indices]:
+    with open_input(path) as file, naming(path):
+        variables = read_variables(file, _INDEX_NAMES)
+        if missing := [name for name in _INDEX_NAMES if np.size(variables.get(name, [])) == 0]:
+            raise InputError(f"has no {missing[0]}")
+        training, test = (as_integers(np.ravel(variables[name]), name, "[n]") for name in _INDEX_NAMES)
+        named = np.concatenate([training, test])
+        if (outside := named[(named < 1) | (named > bag_count)]).size:
+            raise InputError(f"names bag {outside[0]}, but the bags run from 1 to {bag_count}")
+        if (shared := np.intersect1d(training, test)).size:
+            raise InputError(f"puts bag {shared[0]} among both the training and the test bags")
+    if unused := bag_count - len(np.unique(named)):
+        warnings.warn(f"{path} leaves out {unused} of the {bag_count} bags", stacklevel=1)
+    return training - 1, test - 1

@@ -1,0 +1,90 @@
+"""One training run, from bags to a finished folder."""
+
+import hashlib
+import shlex
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from mipl_runtime.bags import Bags, naming_bags
+from mipl_runtime.console import say
+from mipl_runtime.errors import InputError
+from mipl_training import metrics, run_folder
+from mipl_training.checkpoint import Checkpoint, load_checkpoint
+from mipl_training.settings import Settings
+from mipl_training.trainer import Trainer
+
+_SAVE_SECONDS = 1.0  # a kill costs at most this much work, or one epoch
+
+
+def fingerprint(bags: Bags) -> str:
+    """Of everything about the bags that training sees."""
+    digest = hashlib.sha256(repr((bags.instances.shape, bags.class_names())).encode())
+    for array in (bags.instances, bags.offsets, bags.candidates):
+        if array is not None:
+            digest.update(array.data)
+    return digest.hexdigest()
+
+
+def resume_trainer(folder: Path, training: Bags, chosen: dict[str, Any], device: torch.device) -> Trainer:
+    """The run keeps the settings that it started with. `chosen` may repeat them, but not change them."""
+    stopped = load_checkpoint(folder / run_folder.UNFINISHED)
+    progress = stopped.progress or {}
+    if progress.get("bags") != fingerprint(training):
+        raise InputError(f"{folder}: this run started on other bags: give the same data, --split and --test")
+    started = stopped.settings | {"device": progress["device"]}
+    for name, value in (chosen | {"device": device.type}).items():
+        if started[name] != value:
+            raise InputError(f"{folder}: this run started with {name} {started[name]}, not {value}")
+    trainer = Trainer(training, Settings(**stopped.settings), device)
+    trainer.restore(stopped.model.state_dict(), progress)
+    return trainer
+
+
+def complete_run(
+    trainer: Trainer, training: Bags, test: Bags | None, folder: Path, record: dict[str, Any]
+) -> metrics.Scores:
+    """Train to the last epoch, fill the folder, and return the scores on `test`. `record` opens metrics.json."""
+    checkpoint = Checkpoint(trainer.model, training.class_names(), asdict(trainer.settings))
+    try:
+        _train(trainer, checkpoint, fingerprint(training), folder / run_folder.UNFINISHED)
+    except KeyboardInterrupt:
+        say(f"stopped: to go on, repeat the command with --resume --out {shlex.quote(str(folder))}")
+        raise
+    checkpoint.save(folder / run_folder.MODEL)
+    scores: metrics.Scores = dict.fromkeys(metrics.SCORE_NAMES)
+    if test is not None:
+        test.save(folder / run_folder.BAGS)
+        with naming_bags(test.ids):
+            scores = metrics.score(checkpoint.predict(test.instances, test.offsets).probabilities, test)
+    record = record | {
+        "training_bags": len(training),
+        "test_bags": 0 if test is None else len(test),
+        **scores,
+        "seconds": trainer.seconds,
+        "settings": checkpoint.settings,
+        "losses": trainer.losses,
+    }
+    run_folder.write_json(folder / run_folder.METRICS, record)
+    (folder / run_folder.UNFINISHED).unlink()
+    return scores
+
+
+def _train(trainer: Trainer, checkpoint: Checkpoint, bags: str, path: Path) -> None:
+    def save() -> float:
+        progress = trainer.progress() | {"bags": bags, "device": trainer.model.temperature.device.type}
+        Checkpoint(checkpoint.model, checkpoint.classes, checkpoint.settings, progress).save(path)
+        return time.monotonic()
+
+    saved = save()
+    with tqdm(total=trainer.settings.epochs, initial=trainer.epoch, unit="epoch", mininterval=0.5) as bar:
+        while not trainer.finished:
+            trainer.start_epoch()
+            bar.set_postfix(loss=f"{trainer.finish_epoch():.3f}", refresh=False)
+            bar.update()
+            if time.monotonic() - saved > _SAVE_SECONDS:
+                saved = save()
