@@ -1,0 +1,1 @@
+"""Benchmarks beside the best peers. Each checks its results before it times them."""
