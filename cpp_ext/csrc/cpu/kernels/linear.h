@@ -22,7 +22,7 @@ struct Panel {
     int last_lanes;
 
     MIPL_INLINE int lanes(int v) const { return v < V - 1 ? kLanes : last_lanes; }
-    MIPL_INLINE Vec weight_at(int64_t input, int v) const { return load(weight + (input * V + v) * kLanes, kLanes); }
+    MIPL_INLINE const float* weights_of(int64_t input) const { return weight + input * (V * kLanes); }
 };
 
 template <int Vectors, class Body>
@@ -47,7 +47,7 @@ MIPL_INLINE void dense_block(const Layer layer, const Panel<V> panel, const floa
     }
     for (int64_t input = 0; input < layer.inputs; ++input) {
         Vec weight[V];
-        MIPL_UNROLL for (int v = 0; v < V; ++v) weight[v] = panel.weight_at(input, v);
+        MIPL_UNROLL for (int v = 0; v < V; ++v) weight[v] = load(panel.weights_of(input) + v * kLanes, kLanes);
         MIPL_UNROLL for (int r = 0; r < R; ++r) {
             const Vec factor = splat(x[r * layer.inputs + input]);
             MIPL_UNROLL for (int v = 0; v < V; ++v) sum[r][v] = fma(factor, weight[v], sum[r][v]);
@@ -88,7 +88,7 @@ __attribute__((noinline)) void sparse_pass(const Layer layer, Panel<V> panel, in
                                            int64_t rows, float* y) {
     const int64_t left = layer.inputs - first;
     const Vec floor = floor_for(layer.relu && left <= kSparseInputs);
-    panel.weight += first * V * kLanes;
+    panel.weight = panel.weights_of(first);
     for (int64_t row = 0; row < rows; ++row) {
         const float* factors = x + row * layer.inputs + first;
         float* sums = y + row * layer.outputs + panel.column;
@@ -98,7 +98,9 @@ __attribute__((noinline)) void sparse_pass(const Layer layer, Panel<V> panel, in
         for (uint64_t flags = nonzero_flags(factors, left); flags; flags &= flags - 1) {
             const unsigned input = __builtin_ctzll(flags);
             const Vec factor = splat(factors[input]);
-            MIPL_UNROLL for (int v = 0; v < V; ++v) sum[v] = fma(factor, panel.weight_at(input, v), sum[v]);
+            const float* weights = panel.weights_of(input);
+            asm("" : "+r"(weights));  // pins one base register; indexed addresses would cost an extra micro-op each
+            MIPL_UNROLL for (int v = 0; v < V; ++v) sum[v] = fma(factor, load(weights + v * kLanes, kLanes), sum[v]);
         }
         MIPL_UNROLL for (int v = 0; v < V; ++v) store(sums + v * kLanes, max(floor, sum[v]), panel.lanes(v));
     }

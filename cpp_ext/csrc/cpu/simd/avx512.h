@@ -25,7 +25,12 @@ inline float max_of_lanes(Vec x) { return _mm512_reduce_max_ps(x); }
 inline Vec blend(int count, Vec first, Vec rest) { return _mm512_mask_blend_ps(first_lanes(count), rest, first); }
 inline unsigned nonzero_lanes(Vec x) { return _mm512_cmp_ps_mask(x, Vec{}, _CMP_NEQ_UQ); }
 
-inline Vec load(const float* from, int count) { return _mm512_maskz_loadu_ps(first_lanes(count), from); }
+// A load with no mask can fold into the instruction that uses it.
+inline Vec load(const float* from, int count) {
+    if (__builtin_constant_p(count) && count == kLanes) return _mm512_loadu_ps(from);
+    return _mm512_maskz_loadu_ps(first_lanes(count), from);
+}
+
 inline void store(float* to, Vec x, int count) { _mm512_mask_storeu_ps(to, first_lanes(count), x); }
 inline Shorts load_shorts(const void* from, int count) { return _mm256_maskz_loadu_epi16(first_lanes(count), from); }
 inline void store_shorts(void* to, Shorts x, int count) { _mm256_mask_storeu_epi16(to, first_lanes(count), x); }
