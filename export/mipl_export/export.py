@@ -15,16 +15,33 @@ from mipl_runtime.files import write_file
 from mipl_runtime.model_file import ModelFile, Precision, Probes, file_sha256
 from mipl_runtime.prediction import Backend
 from mipl_training.checkpoint import Checkpoint, load_checkpoint
+from mipl_training.methods.attention import AttentionModel
 
 
 def convert(checkpoint: Checkpoint, precision: Precision = "fp32", sha256: str = "") -> ModelFile:
     """The model file as a reader will find it, not yet checked."""
     model = checkpoint.model
+    if not isinstance(model, AttentionModel):
+        reason = (
+            "is a Gaussian process over instances"
+            if model.settings.method == "miplgp"
+            else "reduces each bag to one vector"
+        )
+        raise InputError(
+            f"{model.settings.method} {reason}, with no attention network to export: "
+            "run it with mipl_training.load_checkpoint(...).predict"
+        )
     if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
         raise InputError("has weights that are not finite: train it again")
     graph = build_graph(inference_weights(model), model.architecture, precision)
     draft = ModelFile(
-        graph, model.architecture, checkpoint.classes, precision, sha256, stored_probes(checkpoint)
+        graph,
+        model.architecture,
+        checkpoint.classes,
+        precision,
+        sha256,
+        checkpoint.generator,
+        stored_probes(checkpoint),
     )
     return ModelFile.from_bytes(draft.to_bytes())
 

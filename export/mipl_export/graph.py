@@ -28,6 +28,8 @@ def build_graph(
     attention = node("Transpose", by_head, perm=[0, 2, 1], name="attention")  # [B, M, H]
     weighted = node("Mul", attention, node("Gather", evidence, rows))
     logits = node("Add", node("ReduceSum", weighted, node.integers(1), keepdims=0), "classifier.bias")
+    if architecture.bounded_logits:
+        logits = node("Sigmoid", logits)
     node("Softmax", logits, axis=1, name="probabilities")
 
     shared = architecture.heads == "shared"
@@ -67,23 +69,34 @@ def _encode(node: Builder, architecture: Architecture, precision: Precision) -> 
     def parameters(layer: str) -> tuple[str, str]:
         return narrow(f"{layer}.weight"), narrow(f"{layer}.bias")
 
+    def dense(tensor: str, layer: str) -> str:
+        return node("Gemm", tensor, *parameters(layer), transB=1)
+
     hidden = narrow(node("Mul", node("Sub", "instances", "input.mean"), "input.scale"))
-    if architecture.encoder == "image":
+    if architecture.channels:
         hidden = node("Reshape", hidden, node.integers(-1, 1, IMAGE_SIDE, IMAGE_SIDE))
-        for index in range(2):
+        for index in range(len(architecture.channels)):
             hidden = node("Relu", node("Conv", hidden, *parameters(f"convolution.{index}")))
             hidden = node("MaxPool", hidden, kernel_shape=[2, 2], strides=[2, 2])
         hidden = node("Flatten", hidden)
-    for index in range(architecture.layers):
-        hidden = node("Relu", node("Gemm", hidden, *parameters(f"encoder.{index}"), transB=1))
-    content = node("Tanh", node("Gemm", hidden, *parameters("attention.tanh"), transB=1))
-    gate = node("Sigmoid", node("Gemm", hidden, *parameters("attention.sigmoid"), transB=1))
+    for index in range(len(architecture.layers)):
+        hidden = node("Relu", dense(hidden, f"encoder.{index}"))
     embeddings = widen(hidden, "embeddings")
-    return (
-        node("Gemm", widen(node("Mul", content, gate)), "attention.score.weight", transB=1, name="scores"),
-        node("Gemm", embeddings, "classifier.weight", transB=1, name="evidence"),
-        embeddings,
-    )
+
+    score_inputs = [embeddings, "attention.score.weight"]
+    if architecture.scorer == "gated":
+        content, gate = (dense(hidden, f"attention.{name}") for name in ("tanh", "sigmoid"))
+        score_inputs[0] = widen(node("Mul", node("Tanh", content), node("Sigmoid", gate)))
+    elif architecture.scorer == "tied":
+        gate = dense(hidden, "attention.gate")
+        gated = node("Mul", node("Tanh", gate), node("Sigmoid", gate))
+        score_inputs[0] = widen(node("Relu", dense(gated, "attention.hidden")))
+        score_inputs.append("attention.score.bias")
+    scores = node("Gemm", *score_inputs, transB=1)
+    if architecture.sigmoid_weights:  # a softmax of log sigmoid(e) is in proportion to sigmoid(e)
+        scores = node("Neg", node("Softplus", node("Neg", scores)))
+    evidence = node("Gemm", embeddings, "classifier.weight", transB=1, name="evidence")
+    return node("Identity", scores, name="scores"), evidence, embeddings
 
 
 def _attend(node: Builder, architecture: Architecture, scores: str) -> str:

@@ -5,6 +5,7 @@ import numpy as np
 from mipl_runtime.arrays import offsets_from_sizes
 from mipl_runtime.model_file import Probes
 from mipl_training.checkpoint import Checkpoint
+from mipl_training.methods.attention import AttentionModel
 
 _EQUAL, _NEAR_EQUAL = 1, 2  # positions of the bags that make standardising hard
 _STORED_SIZES = (1, 4, 5, 2, 3, 6, 17, 150)
@@ -25,6 +26,7 @@ def checked_probes(checkpoint: Checkpoint) -> Probes:
 
 
 def _make_probes(checkpoint: Checkpoint, sizes: tuple[int, ...], seed: int) -> Probes:
+    assert isinstance(checkpoint.model, AttentionModel)
     architecture, scaling = checkpoint.model.architecture, checkpoint.model.encoder.scaling
     random = np.random.default_rng(seed)
     offsets = offsets_from_sizes(sizes)

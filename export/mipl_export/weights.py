@@ -6,15 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from mipl_runtime.arrays import Floats
-from mipl_training.model import Promipl
+from mipl_training.methods.attention import AttentionModel
+from mipl_training.methods.promipl import Promipl
 
 
 @torch.no_grad()
-def inference_weights(trained: Promipl) -> dict[str, Floats]:
+def inference_weights(trained: AttentionModel) -> dict[str, Floats]:
     """The logits' normalisation is folded into the classifier, in float64 so that it rounds only once."""
     model = copy.deepcopy(trained).double()
-    normalisation = model.normalisation
-    gain, shift = normalisation.affine(normalisation.mean, normalisation.variance)
+    gain, shift = model.output.affine()
     tensors: dict[str, Tensor] = {
         "input.mean": model.encoder.scaling.mean,
         "input.scale": model.encoder.scaling.scale,
@@ -22,13 +22,20 @@ def inference_weights(trained: Promipl) -> dict[str, Floats]:
         "classifier.weight": gain[:, None] * model.classifier.weight,
         "classifier.bias": shift,
     }
+    if isinstance(model, Promipl):
+        hidden, correction = model.posterior.hidden, model.posterior.correction
+    else:  # other methods' posterior is their prediction within the candidates: a correction of zero
+        classes = model.architecture.class_count
+        hidden, correction = nn.Linear(model.architecture.latent_width + classes, 1), nn.Linear(1, classes)
+        for parameter in (*hidden.parameters(), *correction.parameters()):
+            parameter.zero_()
     modules: dict[str, nn.Module] = {
         "convolution": model.encoder.convolutions,
         "encoder": model.encoder.layers,
         "attention": model.attention,
-        "posterior.0": model.posterior.hidden,
-        "posterior.1": model.posterior.correction,
+        "posterior.0": hidden,
+        "posterior.1": correction,
     }
     for prefix, module in modules.items():
         tensors.update(module.named_parameters(prefix))
-    return {name: tensor.float().numpy() for name, tensor in tensors.items()}
+    return {name: tensor.detach().float().numpy() for name, tensor in tensors.items()}

@@ -29,6 +29,7 @@ class Bags:
     classes: Texts | None = None  # [k]; without names, classes are known by position
     groups: Texts | None = None  # [B]
     coords: np.ndarray[Any, Any] | None = None  # [N, 2]
+    generator: str | None = None  # JSON: how the bags were made from images, if they were
 
     @classmethod
     def from_arrays(
@@ -42,6 +43,7 @@ class Bags:
         classes: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         coords: ArrayLike | None = None,
+        generator: ArrayLike | None = None,
     ) -> "Bags":
         """Check and convert the arrays of a bag file. Ids default to the bags' positions."""
         count = len(arrays.as_numbers(offsets, "offsets", "[B + 1]")) - 1
@@ -59,7 +61,17 @@ class Bags:
         if points is not None and points.shape != (len(rows), 2):
             raise InputError(f"coords must have shape {[len(rows), 2]}, not {list(points.shape)}")
         group_names = None if groups is None else _texts(groups, "groups", count)
-        return cls(rows, bounds, names, mask, truth, class_names, group_names, points)
+        return cls(
+            rows,
+            bounds,
+            names,
+            mask,
+            truth,
+            class_names,
+            group_names,
+            points,
+            None if generator is None else str(generator),
+        )
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -88,6 +100,7 @@ class Bags:
             self.classes,
             None if self.groups is None else self.groups[chosen],
             None if self.coords is None else self.coords[rows],
+            self.generator,
         )
 
     def with_classes(self, classes: Sequence[str]) -> "Bags":

@@ -11,7 +11,7 @@ from mipl_runtime.architecture import Architecture
 from mipl_runtime.arrays import Indices, select_rows
 
 _BUDGET_BYTES = {"cpu": 64 << 20, "cuda": 1 << 30}
-_CONVOLUTION_FLOATS = 24_000  # the activations of one 28 x 28 image
+_FLOATS_PER_CHANNEL = 1500  # an image's activations, for each channel of the first convolution
 _MAX_PADDING = 4  # a batch's `rows` input has at most this many entries for each instance of the budget
 _PROFILE_RATIO = 8
 
@@ -40,10 +40,11 @@ def default_budget(architecture: Architecture, device: str) -> int:
     """The number of instances whose activations fit in 64 MiB on a CPU, or in 1 GiB on a GPU."""
     floats = (
         3 * architecture.width
-        + (2 * architecture.layers + _MAX_PADDING) * architecture.embedding_width
+        + 2 * sum(architecture.layers)
+        + _MAX_PADDING * architecture.embedding_width
         + 5 * architecture.attention_width
         + 3 * _MAX_PADDING * (architecture.class_count + architecture.head_count)
-        + (_CONVOLUTION_FLOATS if architecture.encoder == "image" else 0)
+        + _FLOATS_PER_CHANNEL * sum(architecture.channels[:1])
     )
     return max(1, _BUDGET_BYTES[device] // (4 * floats))
 

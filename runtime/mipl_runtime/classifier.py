@@ -19,6 +19,7 @@ class Classifier:
         self.width: int = model.architecture.width
         self.precision: str = model.precision
         self.checkpoint_sha256: str = model.checkpoint_sha256
+        self.generator: str | None = model.generator
         self.backends: dict[str, str] = selection.names  # by device, such as {"cpu": "native"}
         self._predict = selection.backend.predict
 

@@ -11,7 +11,7 @@ import typer
 
 from mipl_runtime.errors import InputError
 
-_TRAIN_EXTRA = {"torch", "sklearn", "pooch", "tqdm"}
+_TRAIN_EXTRA = {"torch", "sklearn", "pooch", "tqdm", "gpytorch", "matplotlib", "jinja2"}
 
 
 def printable(text: str) -> str:

@@ -48,6 +48,7 @@ class ModelFile:
     classes: tuple[str, ...]
     precision: Precision
     checkpoint_sha256: str
+    generator: str | None  # how the training bags were made from images, if they were
     probes: Probes
 
     @classmethod
@@ -75,10 +76,11 @@ class ModelFile:
                 probes = Probes(**arrays)
             model = cls(
                 proto,
-                Architecture(**description["architecture"]),
+                Architecture.from_dict(description["architecture"]),
                 tuple(description["classes"]),
                 description["precision"],
                 description["checkpoint_sha256"],
+                description["generator"],
                 probes,
             )
             if model.weights["classifier.bias"].shape != (len(model.classes),):
@@ -96,6 +98,7 @@ class ModelFile:
             "classes": self.classes,
             "precision": self.precision,
             "checkpoint_sha256": self.checkpoint_sha256,
+            "generator": self.generator,
             "cuts": CUTS,
         }
         probes = io.BytesIO()

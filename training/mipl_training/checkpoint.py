@@ -10,13 +10,17 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from mipl_runtime import arrays, batching
+from mipl_runtime import arrays
 from mipl_runtime.architecture import Architecture
 from mipl_runtime.errors import InputError, first_line, naming
 from mipl_runtime.files import StrPath, open_input, write_file
 from mipl_runtime.prediction import Prediction, check_finite
 from mipl_training.devices import repeatable
-from mipl_training.model import Promipl
+from mipl_training.methods import model_class
+from mipl_training.methods.attention import AttentionModel
+from mipl_training.methods.model import Model
+from mipl_training.settings import Settings
+from mipl_training.steps import in_chunks
 
 CHECKPOINT_VERSION = 1
 
@@ -25,9 +29,9 @@ _FORMAT = "promipl checkpoint"
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    model: Promipl
+    model: Model
     classes: tuple[str, ...]
-    settings: dict[str, Any]  # as given to the trainer
+    generator: str | None = None  # how the training bags were made from images, if they were
     progress: dict[str, Any] | None = None  # only while the run is unfinished: what it resumes from
 
     @torch.no_grad()
@@ -41,21 +45,22 @@ class Checkpoint:
     ) -> Prediction:
         """As `mipl_runtime.Classifier.predict`, computed by the modules that were trained."""
         model = self.model.eval()
-        architecture, device = model.architecture, model.temperature.device
+        architecture, device = model.architecture, model.device
+        if attention and not isinstance(model, AttentionModel):
+            raise InputError(f"{model.settings.method} has no attention weights")
         rows, bounds, mask = arrays.check_bags(
             instances, offsets, candidates, architecture.width, architecture.class_count
         )
         probabilities = np.empty((len(bounds) - 1, architecture.class_count), np.float32)
         posterior = None if mask is None else np.empty_like(probabilities)
         weights = np.empty((len(rows), architecture.head_count), np.float32) if attention else None
-        for bags, span in batching.chunks(bounds, batching.default_budget(architecture, device.type)):
-            local = bounds[bags.start : bags.stop + 1] - span.start
+        for bags, span, *tensors in in_chunks(rows, bounds, architecture, device):
             with repeatable():
-                state = model(torch.tensor(rows[span], device=device), torch.tensor(local, device=device))
+                state = model(*tensors)
             probabilities[bags] = state.logits.softmax(dim=1).cpu().numpy()
             if mask is not None and posterior is not None:
                 flags = torch.tensor(mask[bags], device=device)
-                inferred = model.posterior(state.latent, state.logits, flags).exp().cpu().numpy()
+                inferred = model.log_posterior(state, flags).exp().cpu().numpy()
                 posterior[bags] = np.where(
                     mask[bags].all(axis=1, keepdims=True), probabilities[bags], inferred
                 )
@@ -73,7 +78,8 @@ class Checkpoint:
             "architecture": asdict(self.model.architecture),
             "weights": {name: tensor.cpu() for name, tensor in self.model.state_dict().items()},
             "classes": list(self.classes),
-            "settings": self.settings,
+            "settings": asdict(self.model.settings),
+            "generator": self.generator,
             "progress": self.progress,
         }
         buffer = io.BytesIO()
@@ -94,11 +100,14 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
         if content.get("version") not in range(1, CHECKPOINT_VERSION + 1):
             raise InputError(f"has checkpoint version {content.get('version')}, which needs a newer promipl")
         try:
+            settings = Settings(**content["settings"])
             with torch.device("meta"):  # nothing is allocated, or drawn, for weights that the file replaces
-                model = Promipl(Architecture(**content["architecture"]))
-            model.load_state_dict(content["weights"], assign=True)
+                model = model_class(settings.method)(
+                    Architecture.from_dict(content["architecture"]), settings
+                )
+            model.load_weights(content["weights"], assign=True)
             return Checkpoint(
-                model.eval(), tuple(content["classes"]), content["settings"], content["progress"]
+                model.eval(), tuple(content["classes"]), content["generator"], content["progress"]
             )
         except (KeyError, TypeError, RuntimeError) as error:
-            raise InputError(f"is damaged ({first_line(error)})") from None
+            raise InputError(f"is damaged, or from a newer promipl ({first_line(error)})") from None

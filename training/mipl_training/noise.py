@@ -1,4 +1,4 @@
-"""Dropout and Gaussian noise from a run's own generator, so that runs side by side do not disturb each other."""
+"""Dropout and other noise from a run's own generator, so that runs side by side do not disturb each other."""
 
 import torch
 from torch import Tensor
@@ -20,6 +20,8 @@ class Noise:
         keep = draws.to(activations.dtype).sub_(threshold - 1).clamp_(0, 1)
         return activations * keep.div_(1 - self._dropout).view(activations.shape)
 
-    def sample(self, mean: Tensor, variance: Tensor) -> Tensor:
-        normal = torch.randn(mean.shape, generator=self.generator, device=mean.device, dtype=mean.dtype)
-        return torch.addcmul(mean, variance.sqrt(), normal)
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator, device=self.generator.device)
+
+    def logistic(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.generator.device).logit(eps=1e-7)

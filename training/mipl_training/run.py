@@ -3,7 +3,7 @@
 import hashlib
 import shlex
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ from mipl_runtime.console import say
 from mipl_runtime.errors import InputError
 from mipl_training import metrics, run_folder
 from mipl_training.checkpoint import Checkpoint, load_checkpoint
-from mipl_training.settings import Settings
 from mipl_training.trainer import Trainer
 
 _SAVE_SECONDS = 1.0  # a kill costs at most this much work, or one epoch
@@ -36,11 +35,11 @@ def resume_trainer(folder: Path, training: Bags, chosen: dict[str, Any], device:
     progress = stopped.progress or {}
     if progress.get("bags") != fingerprint(training):
         raise InputError(f"{folder}: this run started on other bags: give the same data, --split and --test")
-    started = stopped.settings | {"device": progress["device"]}
+    started = asdict(stopped.model.settings) | {"device": progress["device"]}
     for name, value in (chosen | {"device": device.type}).items():
         if started[name] != value:
             raise InputError(f"{folder}: this run started with {name} {started[name]}, not {value}")
-    trainer = Trainer(training, Settings(**stopped.settings), device)
+    trainer = Trainer(training, stopped.model.settings, device)
     trainer.restore(stopped.model.state_dict(), progress)
     return trainer
 
@@ -49,7 +48,7 @@ def complete_run(
     trainer: Trainer, training: Bags, test: Bags | None, folder: Path, record: dict[str, Any]
 ) -> metrics.Scores:
     """Train to the last epoch, fill the folder, and return the scores on `test`. `record` opens metrics.json."""
-    checkpoint = Checkpoint(trainer.model, training.class_names(), asdict(trainer.settings))
+    checkpoint = Checkpoint(trainer.model, training.class_names(), training.generator)
     try:
         _train(trainer, checkpoint, fingerprint(training), folder / run_folder.UNFINISHED)
     except KeyboardInterrupt:
@@ -66,7 +65,7 @@ def complete_run(
         "test_bags": 0 if test is None else len(test),
         **scores,
         "seconds": trainer.seconds,
-        "settings": checkpoint.settings,
+        "settings": asdict(trainer.settings),
         "losses": trainer.losses,
     }
     run_folder.write_json(folder / run_folder.METRICS, record)
@@ -76,8 +75,8 @@ def complete_run(
 
 def _train(trainer: Trainer, checkpoint: Checkpoint, bags: str, path: Path) -> None:
     def save() -> float:
-        progress = trainer.progress() | {"bags": bags, "device": trainer.model.temperature.device.type}
-        Checkpoint(checkpoint.model, checkpoint.classes, checkpoint.settings, progress).save(path)
+        progress = trainer.progress() | {"bags": bags, "device": trainer.model.device.type}
+        replace(checkpoint, progress=progress).save(path)
         return time.monotonic()
 
     saved = save()

@@ -2,6 +2,8 @@
 
 import math
 import time
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,7 +11,7 @@ import torch
 from mipl_runtime.bags import Bags
 from mipl_runtime.errors import InputError
 from mipl_training.devices import repeatable
-from mipl_training.model import Promipl
+from mipl_training.methods import model_class
 from mipl_training.noise import Noise
 from mipl_training.settings import Settings
 from mipl_training.steps import Steps
@@ -17,60 +19,38 @@ from mipl_training.steps import Steps
 _EAGER_STEPS = 3  # before capture, so that the optimiser's state and the libraries' workspaces exist
 
 
-def check_trainable(bags: Bags) -> None:
-    if bags.candidates is None:
-        raise InputError("training needs `candidates` [B, k]; true labels are used for scoring only")
-    if bags.candidates.shape[1] < 2:
-        raise InputError("training needs at least two classes")
-    if len(bags) < 2:
-        raise InputError("training needs at least two bags")
-
-
 class Trainer:
     """Never sees a true label. The same bags, settings, device and thread count give the same model.
 
     On a GPU the step is captured in a CUDA graph on the trainer's own stream. `start_epoch` then only queues
-    work and `finish_epoch` waits for it, so several trainers can share a GPU side by side.
+    work and `finish_epoch` waits for it, so several trainers can share a GPU side by side. `padded` gives a
+    CPU the steps of fixed shape that a capture gets.
     """
 
     def __init__(self, bags: Bags, settings: Settings, device: torch.device, *, padded: bool = False) -> None:
-        check_trainable(bags)
-        assert bags.candidates is not None
+        started = time.perf_counter()
         self.settings = settings
         self.losses: list[float] = []  # the mean of each finished epoch
-        self.seconds = 0.0
-        self._started = 0.0
-        on_gpu = device.type == "cuda"
+        self._bags = replace(bags, labels=None)
+        method = model_class(settings.method)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
-            self.model = Promipl(settings.architecture(bags.width, bags.candidates.shape[1]))
-        self.model.encoder.scaling.fit(bags.instances, per_feature=settings.encoder == "features")
-        self.model.to(device)
-        self._steps = Steps(
-            bags.instances,
-            bags.offsets,
-            bags.candidates,
-            batch_size=settings.batch_size,
-            epochs=settings.epochs,
-            seed=settings.seed,
-            device=device,
-            padded=padded or on_gpu,
-        )
+            self.model = method(method.plan(settings, bags.width, len(bags.class_names())), settings).to(
+                device
+            )
+        captured = device.type == "cuda" and method.capturable
+        with repeatable():
+            self.steps = Steps(self.model.prepare(self._bags), settings, device, padded=padded or captured)
         # Another seed than the weights': on a CPU the two would otherwise be the same stream of numbers.
         self._noise = Noise(settings.seed ^ 0x9E3779B9, settings.dropout, device)
-        self._learning_rate = torch.tensor(settings.learning_rate, device=device)
+        self._learning_rate = torch.tensor(float(settings.learning_rate), device=device)
         self._total = torch.zeros((), device=device)
-        parameters = list(self.model.parameters())
-        groups: list[dict[str, Any]] = [
-            {"params": [matrix for matrix in parameters if matrix.ndim > 1]},
-            {"params": [bias for bias in parameters if bias.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self._optimiser = torch.optim.AdamW(
-            groups, self._learning_rate, weight_decay=settings.weight_decay, fused=True, capturable=on_gpu
-        )
-        self._stream = torch.cuda.Stream(device) if on_gpu else None  # type: ignore[no-untyped-call]
+        self.seconds = time.perf_counter() - started
+        self._optimiser = self.model.optimiser(self._learning_rate)
+        self._stream = torch.cuda.Stream(device) if captured else None  # type: ignore[no-untyped-call]
         self._graph: torch.cuda.CUDAGraph | None = None
         self._eager_steps = 0
+        self._started = 0.0
 
     @property
     def epoch(self) -> int:
@@ -82,22 +62,25 @@ class Trainer:
 
     def start_epoch(self) -> None:
         self._started = time.perf_counter()
-        if self._stream is None:
-            self._run_epoch()
-            return
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream), repeatable():
+        if self._stream is not None:
+            self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream) if self._stream else nullcontext(), repeatable():
             self._run_epoch()
 
     def finish_epoch(self) -> float:
-        """Wait for the epoch, and return its mean loss."""
+        """Wait for the epoch, and return its mean loss. After the last one, the model is ready to predict."""
         if self._stream is not None:
             self._stream.synchronize()
-        self.seconds += time.perf_counter() - self._started
-        loss = self._total.item() / self._steps.count
+        loss = self._total.item() / self.steps.count
         self.losses.append(loss)
         if not math.isfinite(loss):
-            raise InputError(f"training diverged in epoch {self.epoch}: try a lower --learning-rate")
+            raise InputError(
+                f"{self.settings.method} diverged in epoch {self.epoch}: try a lower --learning-rate"
+            )
+        if self.finished:
+            with torch.no_grad(), repeatable():
+                self.model.eval().finish(self._bags)
+        self.seconds += time.perf_counter() - self._started
         return loss
 
     def progress(self) -> dict[str, Any]:
@@ -105,26 +88,26 @@ class Trainer:
         return {
             "losses": list(self.losses),
             "seconds": self.seconds,
-            "moments": self._optimiser.state_dict()["state"],
+            "moments": self._optimiser.state_dict()["state"] if self._optimiser else {},
+            "label_weights": self.steps.label_weights,
             "generator": self._noise.generator.get_state(),
         }
 
     def restore(self, weights: dict[str, torch.Tensor], progress: dict[str, Any]) -> None:
-        self.model.load_state_dict(weights)
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": progress["moments"]})
-        for group in self._optimiser.param_groups:
-            group["lr"] = self._learning_rate  # loading replaced it with a copy
+        self.model.load_weights(weights)
+        if self._optimiser:
+            self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": progress["moments"]})
+            for group in self._optimiser.param_groups:
+                group["lr"] = self._learning_rate  # loading replaced it with a copy
+        self.steps.label_weights.copy_(progress["label_weights"])
         self._noise.generator.set_state(progress["generator"])
         self.losses, self.seconds = list(progress["losses"]), progress["seconds"]
 
     def _run_epoch(self) -> None:
-        settings = self.settings
-        self.model.train()
-        self.model.temperature.fill_(settings.temperature_at(self.epoch))
-        self.model.normalisation.release.fill_(self.epoch >= settings.warm_up * settings.epochs)
-        self._learning_rate.fill_(settings.learning_rate_at(self.epoch))
+        self.model.train().start_epoch(self.epoch)
+        self._learning_rate.fill_(self.model.learning_rate_at(self.epoch))
         self._total.zero_()
-        for row_count in self._steps.start(self.epoch):
+        for row_count in self.steps.start(self.epoch):
             if self._stream is None or self._eager_steps < _EAGER_STEPS:
                 self._step(row_count)
                 self._eager_steps += 1
@@ -140,13 +123,13 @@ class Trainer:
         return graph
 
     def _step(self, row_count: int) -> None:
-        settings = self.settings
-        instances, offsets, candidates = self._steps.take(row_count)
-        state = self.model(instances, offsets, self._noise)
-        loss = -self.model.bound(
-            state, candidates, settings.entropy_weight, settings.reconstruction_weight
-        ).mean()
-        loss.backward()  # type: ignore[no-untyped-call]
-        self._optimiser.step()
-        self._optimiser.zero_grad()
-        self._total += loss.detach()
+        step = self.steps.take(row_count)
+        loss = self.model.loss(step, self._noise)
+        if self._optimiser:
+            loss.backward()  # type: ignore[no-untyped-call]
+            self._optimiser.step()
+            self._optimiser.zero_grad()
+        with torch.no_grad():
+            self.model.after_step(step)
+            self.steps.put_back(step)
+            self._total += loss

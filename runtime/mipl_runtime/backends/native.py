@@ -26,11 +26,16 @@ def on_gpu(array: Any) -> bool:
 
 def _open_kernels(model: ModelFile, device: str, budget: int) -> Any:
     options: dict[str, Any] = {"standardize": model.architecture.standardize, "max_instances": budget}
-    if model.architecture.encoder != "features":
-        raise NotCoveredError("it has no convolutions")
+    architecture = model.architecture
+    if architecture.channels:
+        raise NotCoveredError("it has convolutions")
+    if len(architecture.layers) > 2 or len(set(architecture.layers)) > 1:
+        raise NotCoveredError("its encoder is not one or two layers of one width")
+    if architecture.scorer != "gated" or architecture.sigmoid_weights or architecture.bounded_logits:
+        raise NotCoveredError("its attention or classifier is not PROMIPL's")
     if device == "cpu":
         if model.precision != "fp32":
-            raise NotCoveredError("on a CPU it computes in fp32 only")
+            raise NotCoveredError("it is fp16, which a CPU cannot compute in")
         from mipl_ext import _cpu
 
         return _cpu.Model(model.weights, **options)

@@ -45,6 +45,8 @@ def stream_bag(
     logits = (
         sum((attention[chunk] * evidence[chunk]).sum(axis=0) for chunk in chunks) + weights["classifier.bias"]
     )
+    if architecture.bounded_logits:
+        logits = 1 / (1 + np.exp(-logits))
     probabilities = _softmax(logits)
     if candidates is None or candidates.all():
         return StreamedBag(probabilities, probabilities, attention)

@@ -16,7 +16,7 @@ _SETTINGS = {
     "epochs": "Passes over the training bags.",
     "seed": "Of the weights, the noise and the order of bags. It does not move the splits.",
     "batch_size": "Bags a step.",
-    "learning_rate": "At the start of the cosine decay.",
+    "learning_rate": "At the first epoch.",
     "weight_decay": "Of the weight matrices.",
     "dropout": "Of the embeddings.",
     "encoder": "By default image for 784 features, taken as 28 x 28 pixels; else features.",
@@ -26,8 +26,14 @@ _SETTINGS = {
     "heads": "One attention head, or one for each class.",
     "standardize": "Standardise the attention scores within each bag.",
     "min_temperature": "Where the attention's temperature stops falling.",
-    "entropy_weight": "Of the posterior's entropy in the bound.",
+    "entropy_weight": "Of the posterior's entropy in the bound; for demipl, of the attention's.",
     "reconstruction_weight": "Of the candidate set's likelihood in the bound.",
+    "sparsity_weight": "Of elimipl's penalty on the candidates.",
+    "inhibition_weight": "Of elimipl's and lws's penalty on the other classes.",
+    "margin_weight": "Of miplma's margin loss.",
+    "samples": "fastmipl's draws of its weights at each step.",
+    "inducing_points": "Through which miplgp conditions on its training instances.",
+    "preset": "The benchmark whose published settings to take. By default the one most like the data.",
 }
 
 

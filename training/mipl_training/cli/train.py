@@ -9,16 +9,18 @@ from mipl_runtime.bags import Bags
 from mipl_runtime.console import Version, run_command, say
 from mipl_runtime.errors import InputError, naming
 from mipl_runtime.readers import read_bags
-from mipl_training import metrics, run_folder
+from mipl_training import defaults, metrics, run_folder
 from mipl_training.cli.options import Device, with_settings
 from mipl_training.datasets import open_dataset
-from mipl_training.settings import Settings
 
 
 @with_settings
 def train(
     data: Annotated[str, typer.Argument(help="A named data set, or a .npz or .mat file.")] = "digits",
-    method: Annotated[str | None, typer.Option(help="By default promipl.", show_default=False)] = None,
+    method: Annotated[
+        str | None,
+        typer.Option(help=f"One of {', '.join(defaults.METHODS)}. By default promipl.", show_default=False),
+    ] = None,
     split: Annotated[
         str | None,
         typer.Option(help="A split's number, or all to hold nothing out. By default 1; all with --test."),
@@ -33,17 +35,18 @@ def train(
     *,
     chosen: dict[str, Any],
 ) -> None:
-    """Train a model from bags and their candidate sets. docs/training.md lists the defaults.
+    """Train a model from bags and their candidate sets. docs/methods.md lists the defaults.
 
     Example: mipl-train digits --epochs 50
     """
     split = split or ("1" if test is None else "all")
     chosen = chosen if method is None else chosen | {"method": method}
     training, held_out = _divide(data, split, test)
-    with naming(data):
-        settings = Settings.for_width(training.width, **chosen)
     if resume:
         folder = run_folder.unfinished_folder(data, out)
+    else:
+        with naming(data):
+            settings = defaults.resolve(training, data, **chosen)
 
     from mipl_training import devices, run
     from mipl_training.trainer import Trainer
@@ -55,16 +58,22 @@ def train(
         with naming(data):
             trainer = Trainer(training, settings, target)
         folder = run_folder.new_folder(data) if out is None else run_folder.claim_folder(out)
+    method = trainer.settings.method
     say(
-        f"training {trainer.settings.method} with the {trainer.settings.encoder} encoder on {devices.describe(target)}: "
-        f"{len(training):,} bags of {data}, split {split}"
+        f"training {method} on {devices.describe(target)} with {len(training):,} bags of {data}, split {split}"
     )
+    if trainer.model.architecture.channels:
+        say("instances are taken as 28 x 28 images; if they are not, give --encoder features")
     record = {"data": data, "split": split, "test": test and str(test), "device": devices.describe(target)}
     scores = run.complete_run(trainer, training, held_out, folder, record)
     say(f"trained in {trainer.seconds:.1f} s; the run is in {folder}")
     if held_out is not None:
         say(f"{len(held_out):,} held-out bags: {metrics.describe(scores)}")
-    if out is None and run_folder.MODEL in run_folder.link_newest(folder):
+    if (
+        out is None
+        and run_folder.MODEL in run_folder.link_newest(folder)
+        and method in defaults.ATTENTION_METHODS
+    ):
         say(f"next: mipl-export {run_folder.MODEL}")
 
 

@@ -1,4 +1,4 @@
-"""Batch normalisation of the logits, which keeps a run from locking onto a few wrong classes early."""
+"""The last stage of an attention model: at inference, a gain and a shift for each class's logit."""
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +9,36 @@ _TRUSTED_BAGS = 16  # a step of this many bags is normalised by its own statisti
 _MEMORY_BAGS = 640  # the running statistics reflect about this many of the latest bags
 
 
-class LogitNormalisation(nn.Module):
-    """Standardise each class's logit over the bags, then scale and shift it.
+class Bias(nn.Module):
+    def __init__(self, class_count: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(class_count))
+
+    def affine(self) -> tuple[Tensor, Tensor]:
+        """The gain [k] and the shift [k] of inference."""
+        return torch.ones_like(self.bias), self.bias
+
+    def forward(self, logits: Tensor) -> Tensor:
+        gain, shift = self.affine()
+        return torch.addcmul(shift, gain, logits)
+
+
+class StoredAffine(Bias):
+    """A gain and a shift that are set after training, not learned."""
+
+    gain: Tensor
+
+    def __init__(self, class_count: int) -> None:
+        super().__init__(class_count)
+        self.bias.requires_grad_(False)
+        self.register_buffer("gain", torch.ones(class_count))
+
+    def affine(self) -> tuple[Tensor, Tensor]:
+        return self.gain, self.bias
+
+
+class BatchNormalisation(Bias):
+    """Standardise each class's logit over the bags, which keeps a run from locking onto wrong classes early.
 
     The scale and the bias stay at their starting values until `release` is set to 1. It is a tensor,
     not a flag, so that a captured step sees the change.
@@ -21,21 +49,22 @@ class LogitNormalisation(nn.Module):
     release: Tensor
 
     def __init__(self, class_count: int) -> None:
-        super().__init__()
+        super().__init__(class_count)
         self.log_scale = nn.Parameter(torch.zeros(()))
-        self.bias = nn.Parameter(torch.zeros(class_count))
         self.register_buffer("mean", torch.zeros(class_count))
         self.register_buffer("variance", torch.ones(class_count))
         self.register_buffer("release", torch.zeros(()))
 
-    def affine(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-        """The gain [k] and shift [k] with which `gain * logits + shift` normalises by these statistics."""
-        gain = _START_SCALE * (self.release * self.log_scale).exp() * (variance + _EPSILON).rsqrt()
-        return gain, self.release * self.bias - gain * mean
+    def affine(self) -> tuple[Tensor, Tensor]:
+        return self._affine(self.mean, self.variance)
 
     def forward(self, logits: Tensor) -> Tensor:
-        gain, shift = self.affine(*(self._observe(logits) if self.training else (self.mean, self.variance)))
+        gain, shift = self._affine(*self._observe(logits)) if self.training else self.affine()
         return torch.addcmul(shift, gain, logits)
+
+    def _affine(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        gain = _START_SCALE * (self.release * self.log_scale).exp() * (variance + _EPSILON).rsqrt()
+        return gain, self.release * self.bias - gain * mean
 
     def _observe(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Update the running statistics, and return those that this step is normalised by."""

@@ -1,5 +1,7 @@
 """Instances to embeddings (Eq. 1)."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -9,7 +11,6 @@ from mipl_runtime.architecture import IMAGE_SIDE, Architecture
 from mipl_runtime.arrays import Floats
 from mipl_training.noise import Noise
 
-_CHANNELS = (16, 32)
 _KERNEL = 5
 _FINAL_SIDE = 4  # 28 -> 24 -> 12 -> 8 -> 4, by two rounds of convolution and pooling
 _STATISTICS_ROWS = 1 << 14
@@ -49,13 +50,10 @@ class InstanceEncoder(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.scaling = Scaling(architecture.width)
-        self.convolutions = nn.ModuleList()
-        width = architecture.width
-        if architecture.encoder == "image":
-            self.convolutions.extend(map(nn.Conv2d, (1, _CHANNELS[0]), _CHANNELS, (_KERNEL, _KERNEL)))
-            width = _CHANNELS[-1] * _FINAL_SIDE**2
-        widths = [width] + [architecture.embedding_width] * (architecture.layers - 1)
-        self.layers = nn.ModuleList(nn.Linear(inputs, architecture.embedding_width) for inputs in widths)
+        channels = architecture.channels
+        self.convolutions = nn.ModuleList(nn.Conv2d(*pair, _KERNEL) for pair in pairwise((1, *channels)))
+        width = channels[-1] * _FINAL_SIDE**2 if channels else architecture.width
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise((width, *architecture.layers)))
 
     def forward(self, instances: Tensor, noise: Noise | None = None) -> Tensor:
         hidden: Tensor = self.scaling(instances)
@@ -67,4 +65,6 @@ class InstanceEncoder(nn.Module):
             hidden = hidden.flatten(1)
         for layer in self.layers:
             hidden = layer(hidden).relu()
-        return hidden if noise is None else noise.drop(hidden)
+            if noise is not None:
+                hidden = noise.drop(hidden)
+        return hidden
