@@ -25,6 +25,13 @@ Linear stack(Linear top, const Linear& bottom) {
     return top;
 }
 
+// Longer bags would unbalance the threads. But bags that are split run one after another, so splitting those
+// with fewer tiles than threads pays only while they are fewer than their tiles.
+int64_t longest_for_one_thread(int64_t batch_rows, int threads) {
+    const auto as_many_tiles_as_bags = static_cast<int64_t>(std::sqrt(batch_rows * kTileRows));
+    return std::max(batch_rows / (4 * threads), std::min(threads * kTileRows, as_many_tiles_as_bags));
+}
+
 void require_finite(const float* values, int64_t count) {
     int faults = 0;
     for (int64_t i = 0; i < count; ++i) faults |= !std::isfinite(values[i]);
@@ -73,9 +80,9 @@ bool Model::is_brief(const Batch& batch) const { return batch.rows * row_cost_ <
 void Model::predict(const Batch& batch) const {
     const Offsets offsets = batch.offsets;
     const int threads = is_brief(batch) ? 1 : threads_;
-    // A bag that would unbalance the threads, or take more than one thread's share of the budget, gets them all.
+    // A bag that is too long for one thread, or for one thread's share of the budget, gets them all.
     const int64_t budget_share = max_instances_ / threads;
-    const int64_t shared_rows = std::max(kTileRows, std::min(batch.rows / (4 * threads), budget_share));
+    const int64_t shared_rows = std::max(kTileRows, std::min(longest_for_one_thread(batch.rows, threads), budget_share));
 
     const int64_t rows_per_task = std::clamp(batch.rows / (8 * threads), kTileRows / 2, 8 * kTileRows);
     const Partition partition{offsets, batch.bags, rows_per_task};
@@ -96,8 +103,7 @@ void Model::predict_short_bags(const Batch& batch, int64_t first, int64_t last) 
     const auto [features, classes, heads] = sizes_;
     while (first < last) {
         const int64_t begin = batch.offsets[first];
-        int64_t offsets[kTileRows + 1], bags = 0;
-        offsets[0] = 0;
+        int64_t offsets[kTileRows + 1] = {}, bags = 0;
         for (; first + bags < last && batch.offsets[first + bags + 1] - begin <= kTileRows; ++bags) {
             offsets[bags + 1] = batch.offsets[first + bags + 1] - begin;
         }

@@ -38,7 +38,7 @@ private:
 
     const float* encode(const float* instances, int64_t rows, float* hidden) const;
     void score(const float* hidden, int64_t rows, float* scores) const;
-    PoolForward pooling(const float* values, int64_t width, const float* scores, const int64_t* offsets, int64_t bags,
+    PoolForward pooling(const float* values, int64_t size, const float* scores, const int64_t* offsets, int64_t bags,
                         float* pooled, float* weights) const;
     void write_probabilities(const Batch& batch, int64_t first, int64_t bags, const float* logits) const;
     void write_posterior(const Batch& batch, int64_t first, int64_t bags, const float* logits, const float* pooled) const;

@@ -1,7 +1,6 @@
 // Divides the bags of a call into tasks of like cost, without a pass over them.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "common/offsets.h"
