@@ -4,6 +4,9 @@ The arguments are those of the operators that `mipl_ext.ops` registers. A `tempe
 `temperature`. The `allocate_` functions read no data, and so serve as the operators' fakes.
 """
 
+import functools
+import importlib
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -103,6 +106,74 @@ def _describe(
     )
 
 
+@functools.cache
+def _cuda() -> ModuleType:
+    """Imported on first use, so that a CPU process never loads CUDA code."""
+    try:
+        return importlib.import_module("mipl_ext._cuda")
+    except ModuleNotFoundError:
+        raise RuntimeError("promipl was built without CUDA: reinstall it with nvcc on the PATH") from None
+
+
+def _device_and_stream(tensor: Tensor) -> tuple[int, int]:
+    if not tensor.is_cuda:
+        raise NotImplementedError(f"attention_pool has no kernel for {tensor.device}")
+    device = tensor.get_device()
+    # torch.cuda.current_stream builds an object, which takes as long as a launch.
+    return device, torch._C._cuda_getCurrentRawStream(device)
+
+
+def check_device_offsets() -> None:
+    """Raise ValueError if a finished `attention_pool` on a GPU met bad offsets. This does not wait.
+
+    Offsets on a GPU cannot be checked without waiting for it, so the kernel clamps them and leaves a
+    flag. Every later call on a GPU checks the flag, but the replay of a CUDA graph cannot.
+    """
+    if _cuda().take_bad_offsets():
+        raise ValueError(
+            "an earlier attention_pool on the GPU had offsets that do not rise from 0 to at most N, "
+            "so its results are wrong"
+        )
+
+
+def _run_on_cpu(
+    kernel: str,
+    inputs: tuple[Tensor, Tensor, Tensor],
+    temperature_tensor: Tensor | None,
+    temperature: float,
+    standardize: bool,
+    arrays: tuple[int, ...],
+) -> None:
+    temperature = temperature if temperature_tensor is None else float(temperature_tensor)
+    getattr(_cpu, kernel)(*_describe(*inputs, standardize, temperature), *arrays, torch.get_num_threads())
+
+
+def _run_on_cuda(
+    kernel: str,
+    inputs: tuple[Tensor, Tensor, Tensor],
+    temperature_tensor: Tensor | None,
+    temperature: float,
+    standardize: bool,
+    arrays: tuple[int, ...],
+) -> None:
+    """Temporaries may go before the kernels run: torch reuses memory only later on the same stream."""
+    values, scores, offsets = inputs
+    place = _device_and_stream(values)
+    check_device_offsets()
+    if offsets.device != values.device:
+        _cpu.check_offsets(offsets.data_ptr(), offsets.dtype == torch.int64, len(offsets) - 1, len(values))
+        offsets = offsets.to(values.device)
+    problem = _describe(values, scores, offsets, standardize, temperature)
+    instances, _, heads, width = problem[4:8]
+    size = _cuda().pool_workspace_bytes(instances, heads, width)
+    temporaries = (
+        None if temperature_tensor is None else temperature_tensor.float(),
+        values.new_empty(size, dtype=torch.uint8) if size else None,
+    )
+    addresses = [0 if tensor is None else tensor.data_ptr() for tensor in temporaries]
+    getattr(_cuda(), kernel)(problem, (*addresses, *place), *arrays)
+
+
 def forward(
     values: Tensor,
     scores: Tensor,
@@ -114,11 +185,8 @@ def forward(
     pooled, weights = allocate_forward(values, scores, offsets, temperature_tensor)
     inputs = values.contiguous(), scores.contiguous(), offsets.contiguous()
     outputs = pooled.data_ptr(), weights.data_ptr()
-    if values.is_cpu:
-        temperature = temperature if temperature_tensor is None else float(temperature_tensor)
-        _cpu.pool_forward(*_describe(*inputs, standardize, temperature), *outputs, torch.get_num_threads())
-    else:
-        raise NotImplementedError(f"attention_pool has no kernel for {values.device}")
+    run = _run_on_cpu if values.is_cpu else _run_on_cuda
+    run("pool_forward", inputs, temperature_tensor, temperature, standardize, outputs)
     return pooled, weights
 
 
@@ -146,9 +214,6 @@ def backward(
         grad_values.data_ptr(),
         grad_scores.data_ptr(),
     )
-    if values.is_cpu:
-        temperature = temperature if temperature_tensor is None else float(temperature_tensor)
-        _cpu.pool_backward(*_describe(*inputs, standardize, temperature), *arrays, torch.get_num_threads())
-    else:
-        raise NotImplementedError(f"attention_pool has no kernel for {values.device}")
+    run = _run_on_cpu if values.is_cpu else _run_on_cuda
+    run("pool_backward", inputs, temperature_tensor, temperature, standardize, arrays)
     return grad_values, grad_scores

@@ -9,8 +9,9 @@ from torch.autograd.function import once_differentiable
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from mipl_ext import _launch
+from mipl_ext._launch import check_device_offsets
 
-__all__ = ["attention_pool"]
+__all__ = ["attention_pool", "check_device_offsets"]
 
 
 @overload
@@ -57,7 +58,8 @@ def attention_pool(
         scores: [N], or [N, H]; any of those three types.
         offsets: [B + 1], int32 or int64, from 0 and non-decreasing. Bag b is rows offsets[b] to
             offsets[b + 1], and pools to zeros if it is empty. Rows from offsets[-1] on are padding,
-            with weight 0 and gradient 0.
+            with weight 0 and gradient 0. For values on a GPU, offsets on the host are checked and
+            copied, which waits; for offsets already there, see `check_device_offsets`.
         temperature: A positive number, or a one-element tensor on the values' device, without gradient.
 
     Returns:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from mipl_ext import _cpu
+from mipl_ext import _cpu, _launch
+from tests.cpp_ext import emulator
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
@@ -12,11 +13,13 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(params=[*_cpu.instruction_sets(), CUDA])
-def kernel_device(request):
-    """As `device`, but the CPU comes once with each instruction set."""
+@pytest.fixture(params=[*_cpu.instruction_sets(), "emulated", CUDA])
+def kernel_device(request, monkeypatch):
+    """As `device`, but the CPU comes once with each instruction set, and once emulating the CUDA kernels."""
     if request.param == "cuda":
         yield "cuda"
+    elif request.param == "emulated":
+        yield _emulate_cuda(monkeypatch)
     else:
         yield from _on_cpu_with(request.param)
 
@@ -24,6 +27,20 @@ def kernel_device(request):
 @pytest.fixture(params=_cpu.instruction_sets())
 def instruction_set(request):
     yield from _on_cpu_with(request.param)
+
+
+@pytest.fixture(params=["emulated", CUDA])
+def cuda_device(request, monkeypatch):
+    """Where to put tensors so that the CUDA kernels get them: a GPU, or the CPU and the emulator."""
+    return "cuda" if request.param == "cuda" else _emulate_cuda(monkeypatch)
+
+
+def _emulate_cuda(monkeypatch):
+    emulator.build()
+    monkeypatch.setattr(_launch, "_cuda", emulator.load)
+    monkeypatch.setattr(_launch, "_device_and_stream", lambda _: (0, 0))
+    monkeypatch.setattr(_launch, "_run_on_cpu", _launch._run_on_cuda)
+    return "cpu"
 
 
 def _on_cpu_with(name):

@@ -20,6 +20,13 @@ struct Offsets {
     MIPL_HOST_DEVICE __attribute__((always_inline)) int64_t operator[](int64_t index) const {
         return is_int64 ? static_cast<const int64_t*>(data)[index] : static_cast<const int32_t*>(data)[index];
     }
+
+    MIPL_HOST_DEVICE int item_bytes() const { return is_int64 ? 8 : 4; }
+
+    // The boundaries of the bags from `bag` on.
+    MIPL_HOST_DEVICE Offsets from(int64_t bag) const {
+        return {static_cast<const char*>(data) + bag * item_bytes(), is_int64};
+    }
 };
 
 }  // namespace mipl

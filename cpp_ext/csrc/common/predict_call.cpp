@@ -1,6 +1,6 @@
 #include "common/predict_call.h"
 
-#include <stdexcept>
+#include "common/batch_checks.h"
 
 namespace nb = nanobind;
 
@@ -33,10 +33,6 @@ T* allocate(nb::object& array, nb::handle dtype, Sizes... sizes) {
     return data;
 }
 
-void require(bool holds, const char* reason) {
-    if (!holds) throw std::invalid_argument(reason);
-}
-
 template <class Index>
 bool rises_strictly(const Index* offsets, int64_t bags) {
     int falls = 0;
@@ -58,32 +54,16 @@ bool every_row_has_a_candidate(const uint8_t* candidates, int64_t bags, int64_t 
 PredictCall::PredictCall(const ModelSizes& sizes, nb::handle instances, nb::handle offsets, nb::handle candidates,
                          bool attention)
     : instances_(instances), offsets_(offsets) {
-    if (instances_.dtype() != DType::float32) throw nb::type_error("instances must be a C-contiguous float32 array");
-    const bool is_int64 = offsets_.dtype() == DType::int64;
-    if (!is_int64 && offsets_.dtype() != DType::int32) {
-        throw nb::type_error("offsets must be a C-contiguous int32 or int64 array");
-    }
-    if (!candidates.is_none()) {
-        candidates_.open(candidates);
-        if (candidates_.dtype() != DType::boolean) throw nb::type_error("candidates must be a C-contiguous bool array");
-    }
-
-    require(instances_.rank() == 2, "instances must have shape [N, d]");
-    require(instances_.size(1) == sizes.features, "instances do not have the model's width");
-    require(offsets_.rank() == 1 && offsets_.size(0) > 0, "offsets must have shape [B + 1]");
-    const int64_t rows = batch_.rows = instances_.size(0);
-    const int64_t bags = batch_.bags = offsets_.size(0) - 1;
-    batch_.instances = instances_.data<float>();
-    batch_.offsets = {offsets_.data<void>(), is_int64};
-    require(batch_.offsets[0] == 0 && batch_.offsets[bags] == rows, "offsets must run from 0 to the instance count");
-    require(is_int64 ? rises_strictly(offsets_.data<int64_t>(), bags) : rises_strictly(offsets_.data<int32_t>(), bags),
-            "offsets must increase strictly, with no empty bag");
+    if (!candidates.is_none()) candidates_.open(candidates);
+    batch_ = batch_of_inputs(sizes, instances_, offsets_, candidates.is_none() ? nullptr : &candidates_);
+    const int64_t rows = batch_.rows, bags = batch_.bags;
+    require(batch_.offsets[0] == 0 && batch_.offsets[bags] == rows, kOffsetsDoNotSpan);
+    require(batch_.offsets.is_int64 ? rises_strictly(offsets_.data<int64_t>(), bags)
+                                    : rises_strictly(offsets_.data<int32_t>(), bags),
+            kOffsetsDoNotRise);
 
     if (!candidates.is_none()) {
-        require(candidates_.rank() == 2 && candidates_.size(0) == bags && candidates_.size(1) == sizes.classes,
-                "candidates must have shape [B, k]");
-        batch_.candidates = candidates_.data<uint8_t>();
-        require(every_row_has_a_candidate(batch_.candidates, bags, sizes.classes), "a candidate set is empty");
+        require(every_row_has_a_candidate(batch_.candidates, bags, sizes.classes), kEmptyCandidateSet);
         batch_.posterior = allocate<float>(posterior_, numpy().float32, bags, sizes.classes);
     }
     batch_.probabilities = allocate<float>(probabilities_, numpy().float32, bags, sizes.classes);

@@ -1,0 +1,51 @@
+// The fused forward pass on one device.
+#pragma once
+
+#include <array>
+#include <mutex>
+
+#include "cuda/model/stage.h"
+
+namespace mipl::cuda {
+
+// Calls from several threads take turns. Bad input throws std::invalid_argument.
+class Model {
+public:
+    // Uses the current device from here on. Throws Unsupported for a model that does not fit it.
+    Model(const Weights& weights, bool standardize, Precision precision, int64_t max_instances);
+
+    int device() const { return device_; }
+    ModelSizes sizes() const { return {network().features, network().classes, network().heads}; }
+
+    // The batch is in ordinary host memory, with its offsets already checked.
+    void predict(const Batch& batch);
+    // The batch is on the device, with only its shapes checked. Runs on `stream`, and waits for it.
+    void predict_on_device(const Batch& batch, cudaStream_t stream);
+
+private:
+    // While the host fills one stage, the bus carries a second and the kernel runs a third.
+    static constexpr int kStages = 3;
+
+    const Network& network() const { return kernels_.network(); }
+    template <class Visit>
+    void for_each_chunk(const Batch& batch, Offsets host_offsets, int64_t rows, Visit visit) const;
+    void send_chunks(const Batch& batch);
+    void stream_bag(const Job& bag);
+    void complete_stages();
+    void finish_on_device(const Batch& batch, cudaStream_t stream);
+    void throw_on_faults() const;
+
+    int device_ = current_device();
+    Buffer weights_{Buffer::Place::device};
+    Kernels kernels_;
+    int64_t max_instances_;
+    int64_t stage_rows_;  // a multiple of the tile's
+
+    std::mutex mutex_;
+    Buffer findings_memory_{Buffer::Place::pinned};
+    Findings* findings_;
+    std::array<Stage, kStages> stages_;
+    std::vector<int64_t> host_offsets_;
+};
+
+}  // namespace mipl::cuda

@@ -1,0 +1,93 @@
+// A model's weights as the kernel reads them, and the map of a block's shared memory.
+#pragma once
+
+#include <cstddef>
+#include <stdexcept>
+
+#include "common/weights.h"
+#include "cuda/runtime.h"
+
+namespace mipl::cuda {
+
+enum class Precision { fp32, fp16 };
+
+// A block's 4 x 2 warps multiply a tile of instances by a panel of a matrix's columns.
+inline constexpr int kTileThreads = 256;
+inline constexpr int kWarpRows = 32;
+inline constexpr int kWarpColumns = 64;
+inline constexpr int kMostTileRows = 4 * kWarpRows;
+inline constexpr int kPanelColumns = 2 * kWarpColumns;
+
+// A byte offset into shared memory.
+using Shared = int;
+
+// [tile_rows, depth] of the precision's type, padded with zeros to a multiple of 32 bytes. The stride is 16
+// bytes longer, which spreads a column over the banks.
+struct Activations {
+    Shared at;
+    int depth;
+    int stride;
+};
+
+// outputs = input x matrix + bias
+struct Layer {
+    Activations input;
+    int panels;
+    int matrix;   // byte offset in Network::image of [panels][input.depth x kPanelColumns]
+    Shared bias;  // float [panels * kPanelColumns]
+};
+
+// A narrow fp32 product with a layer's outputs, taken while they are still in registers. Each of the two
+// warps across a panel sums its own columns, so a result is the sum of two halves.
+struct Projection {
+    int outputs;
+    Shared matrix;  // float [outputs, panels * kPanelColumns]
+    Shared halves;  // float [2, outputs, tile_rows + 1]
+};
+
+// An fp32 layer in device memory.
+struct Dense {
+    int inputs, outputs;
+    const float* matrix;  // [inputs, outputs]
+    const float* bias;
+};
+
+struct Network {
+    int features, hidden, classes, heads;
+    bool standardize;
+    float temperature;
+    Precision precision;
+    int tile_rows;
+
+    // The encoder's layers, then the gates: the tanh and sigmoid matrices with their columns interleaved.
+    Layer layers[3];
+    int encoder_layers;
+    Projection instance_logits;  // of the last encoder layer
+    Projection scores;           // of the gates
+    const float* classifier_bias;
+    Dense posterior_hidden, posterior_output;
+
+    // Shared memory starts with a copy of the image's first `resident_bytes`. Where that leaves out the
+    // matrices, they pass through the bytes that follow, `slice_depth` rows of a panel at a time.
+    const std::byte* image;
+    int resident_bytes;
+    int slice_depth;  // 0 where the matrices are resident
+
+    Shared mean, scale;  // float [layers[0].input.depth]
+    Shared starts;       // int [tile_rows + 1]: the rows at which a tile's bags start
+    Shared weights;      // float [heads, tile_rows + 1]
+    Shared logits;       // float [tile_rows, classes]
+    Shared scratch;      // float [warps, scratch_floats], for the posterior
+    int scratch_floats;
+    int shared_bytes;
+};
+
+// A consistent model that this backend does not cover.
+struct Unsupported : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
+// Lays `weights` out for the current device and uploads them into `memory`, which the result points into.
+Network upload_network(const Weights& weights, bool standardize, Precision precision, Buffer& memory);
+
+}  // namespace mipl::cuda

@@ -1,0 +1,142 @@
+// The backward pass of pooling. For one bag and head, with weights a and scores e measured from the first:
+//
+//     grad_values = a grad_pooled
+//     g           = values . grad_pooled + grad_weights
+//     grad_t      = a (g - sum a g) / temperature
+//     grad_scores = r (grad_t - r^2 (e - mean e) (sum grad_t e) / max(n - 1, 1)),  r = 1 / sqrt(var e + floor)
+//
+// or just grad_t where scores are not standardised. The sum of grad_t is 0, so the mean adds no term.
+// `grad_scores` holds g until the bag's sums are known.
+#include "cuda/pool/plan.cuh"
+
+namespace mipl::cuda {
+namespace {
+
+constexpr int kRowsInFlight = 4;
+
+// The entries of Summary::sums.
+enum Sum { kSumAG, kSumAE, kSumAGE, kSums };
+
+// Writes grad_values, and g. Row i's g is written by the lane that Team::for_each gives row i, so that
+// reading it back needs no barrier.
+template <class T, int N>
+__device__ void differentiate_rows(const PoolBackward& in, const Team& team, const Piece& piece, int64_t head) {
+    const int64_t stride = in.heads * in.width, start = (piece.begin * in.heads + head) * in.width;
+    const T* values = static_cast<const T*>(in.values) + start;
+    T* grad_values = static_cast<T*>(in.grad_values) + start;
+    const T* grad_pooled = static_cast<const T*>(in.grad_pooled) + (piece.bag * in.heads + head) * in.width;
+    const Column weights(in.weights, in, piece, head);
+    const Column g(in.grad_scores, in, piece, head);
+
+#pragma unroll 1
+    for (int first = 0; first < piece.rows; first += kRowsInFlight) {
+        float a[kRowsInFlight], dots[kRowsInFlight] = {};
+#pragma unroll
+        for (int i = 0; i < kRowsInFlight; ++i) a[i] = weights(lesser(first + i, piece.rows - 1));
+#pragma unroll 1
+        for (int64_t column = team.lane * N; column < in.width; column += team.size * N) {
+            const int64_t at = first * stride + column;
+            Vector<T, N> vectors[kRowsInFlight];
+#pragma unroll
+            for (int i = 0; i < kRowsInFlight; ++i) {
+                if (first + i < piece.rows) vectors[i] = Vector<T, N>(values + at + i * stride);
+            }
+            float gradient[N];
+            Vector<T, N>(grad_pooled + column).unpack(gradient);
+#pragma unroll
+            for (int i = 0; i < kRowsInFlight; ++i) {
+                if (first + i < piece.rows) Vector<T, N>::store(grad_values + at + i * stride, gradient, a[i]);
+                float row[N];
+                vectors[i].unpack(row);
+#pragma unroll
+                for (int c = 0; c < N; ++c) dots[i] += row[c] * gradient[c];
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < kRowsInFlight; ++i) {
+            const int row = first + i;
+            const float dot = team.sum(dots[i]);
+            if (row < piece.rows && (row & (team.size - 1)) == team.lane) g(row) = dot;
+        }
+    }
+    if (in.grad_weights) {
+        const Column grad_weights(in.grad_weights, in, piece, head);
+        team.for_each(piece.rows, [&](int row) { g(row) += grad_weights(row); });
+    }
+}
+
+__device__ Summary summarize(const PoolBackward& in, const Team& team, const Piece& piece, int64_t head) {
+    const Column scores(in.scores, in, piece, head), a(in.weights, in, piece, head);
+    const Column g(in.grad_scores, in, piece, head);
+    Summary summary{};
+    summary.sums[kSumAG] = team.sum(piece.rows, [&](int row) { return a(row) * g(row); });
+    if (in.standardize) {
+        const float origin = first_score(in, piece, head);
+        summary.moments = Moments::measure(team, piece.rows, origin, scores);
+        summary.sums[kSumAE] = team.sum(piece.rows, [&](int row) { return a(row) * (scores(row) - origin); });
+        summary.sums[kSumAGE] = team.sum(piece.rows, [&](int row) { return a(row) * g(row) * (scores(row) - origin); });
+    }
+    return summary;
+}
+
+// Turns g into grad_scores, given the summary of the whole bag.
+__device__ void differentiate_scores(const PoolBackward& in, const Team& team, const Piece& piece, int64_t head,
+                                     const Summary& bag, float temperature) {
+    const Column scores(in.scores, in, piece, head), a(in.weights, in, piece, head);
+    const Column g(in.grad_scores, in, piece, head);
+    const float origin = first_score(in, piece, head), r = in.standardize ? bag.moments.inverse_deviation() : 1;
+    const float slope = r * r * (bag.sums[kSumAGE] - bag.sums[kSumAG] * bag.sums[kSumAE]) / bag.moments.divisor();
+    const float factor = r / temperature;
+    team.for_each(piece.rows, [&](int row) {
+        const float through_variance = in.standardize ? slope * (scores(row) - origin - bag.moments.mean) : 0;
+        g(row) = factor * (a(row) * (g(row) - bag.sums[kSumAG]) - through_variance);
+    });
+}
+
+template <class T, int N>
+__global__ void __launch_bounds__(kPoolThreads) differentiate_pieces(const PoolBackward in, const PoolPlan plan) {
+    const Team team(plan.lanes);
+    const Assignment own = plan.assign(in);
+    plan.for_padding(in, own.task, [&](int64_t row) {
+        const int64_t at = row * in.heads + own.head;
+        const float zeros[N] = {};
+#pragma unroll 1
+        for (int64_t column = team.lane * N; column < in.width; column += team.size * N) {
+            Vector<T, N>::store(static_cast<T*>(in.grad_values) + at * in.width + column, zeros);
+        }
+        if (team.lane == 0) in.grad_scores[at] = 0;
+    });
+    const Piece piece = plan.piece_of_task(in, team, own.task);
+    if (piece.rows == 0) return;
+
+    differentiate_rows<T, N>(in, team, piece, own.head);
+    const Summary summary = summarize(in, team, piece, own.head);
+    if (!piece.is_long()) {
+        differentiate_scores(in, team, piece, own.head, summary, plan.temperature_of(in));
+    } else if (team.lane == 0) {
+        plan.summary(in, own.task, own.head) = summary;
+    }
+}
+
+__global__ void __launch_bounds__(kPoolThreads) finish_long_bags(const PoolBackward in, const PoolPlan plan) {
+    const Team team(plan.lanes);
+    const Assignment own = plan.assign(in);
+    const Piece piece = plan.piece_of_slot(in, team, own.task);
+    if (piece.count == 0) return;
+    Summary bag{plan.merge_moments(in, team, own, piece), {}};
+#pragma unroll
+    for (int which = 0; which < kSums; ++which) bag.sums[which] = plan.merge_sum(in, team, own, piece, which);
+    differentiate_scores(in, team, piece, own.head, bag, plan.temperature_of(in));
+}
+
+}  // namespace
+
+void pool_backward(const PoolBackward& in, const PoolContext& context, cudaStream_t stream) {
+    const PoolPlan plan(in, context, address_bits(in.values, in.grad_pooled, in.grad_values));
+    dispatch(in.type, plan.vector, [&]<class T, int N>() {
+        launch(differentiate_pieces<T, N>, plan.grid((plan.slots + in.bags) * in.heads), stream, in, plan);
+    });
+    if (plan.may_have_long_bags(in)) launch(finish_long_bags, plan.grid(plan.slots * in.heads), stream, in, plan);
+}
+
+}  // namespace mipl::cuda
