@@ -61,17 +61,8 @@ class Bags:
         if points is not None and points.shape != (len(rows), 2):
             raise InputError(f"coords must have shape {[len(rows), 2]}, not {list(points.shape)}")
         group_names = None if groups is None else _texts(groups, "groups", count)
-        return cls(
-            rows,
-            bounds,
-            names,
-            mask,
-            truth,
-            class_names,
-            group_names,
-            points,
-            None if generator is None else str(generator),
-        )
+        settings = None if generator is None else str(_texts(np.ravel(generator), "generator", 1)[0])
+        return cls(rows, bounds, names, mask, truth, class_names, group_names, points, settings)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

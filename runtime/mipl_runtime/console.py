@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mipl_runtime.errors import InputError
+from mipl_runtime.errors import InputError, missing_extra
 
 _TRAIN_EXTRA = {"torch", "sklearn", "pooch", "tqdm", "gpytorch", "matplotlib", "jinja2"}
 
@@ -38,8 +38,29 @@ Version = Annotated[
 
 def run_command(command: Callable[..., None]) -> None:
     """Parse the command line for `command` and run it. Bad input exits with 2."""
-    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app = _new_app()
     app.command()(command)
+    _run(app)
+
+
+def run_commands(summary: str, commands: dict[str, Callable[..., None]]) -> None:
+    """As `run_command`, for a program whose first argument names one of `commands`."""
+
+    def program(version: Version = False) -> None:
+        pass
+
+    app = _new_app()
+    app.callback(help=summary, no_args_is_help=True)(program)
+    for name, command in commands.items():
+        app.command(name)(command)
+    _run(app)
+
+
+def _new_app() -> typer.Typer:
+    return typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _run(app: typer.Typer) -> None:
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     try:
         try:
@@ -51,7 +72,7 @@ def run_command(command: Callable[..., None]) -> None:
     except ModuleNotFoundError as error:
         if error.name not in _TRAIN_EXTRA:
             raise
-        failure = f"this command needs {error.name}: run `pip install '.[train]'` in promipl's checkout"
+        failure = missing_extra(error.name, "train")
     except MemoryError:
         failure = "there is not enough memory for these bags"
     except OSError as error:

@@ -33,6 +33,19 @@ def naming(source: object) -> Iterator[None]:
         raise InputError(f"{source}: {error}") from None
 
 
+def missing_extra(module: str | None, extra: str) -> str:
+    return f"this needs {module}: run `pip install '.[{extra}]'` in promipl's checkout"
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Blame a failed import inside on the package's `extra`."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UnavailableError(missing_extra(error.name, extra)) from None
+
+
 def first_line(error: BaseException) -> str:
     """A library's message, cut down to fit inside one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]

@@ -14,6 +14,8 @@ _READERS = {".npz": read_npz, ".mat": read_mat}
 def read_bags(path: StrPath) -> Bags:
     """Read a bag file (`.npz`) or a data set in the official MIPL layout (`.mat`)."""
     path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder: if it holds images, make a bag file with `mipl-data build`")
     with open_input(path) as file, naming(path):
         reader = _READERS.get(path.suffix.lower())
         if reader is None:

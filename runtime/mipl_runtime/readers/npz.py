@@ -3,6 +3,7 @@
 import math
 import zipfile
 import zlib
+from collections.abc import Sequence
 from dataclasses import fields
 from tokenize import TokenError
 from typing import Any, BinaryIO
@@ -28,22 +29,27 @@ _DAMAGE = (
 
 
 def read_npz(file: BinaryIO) -> Bags:
+    content = read_arrays(file, required=("instances", "offsets"), optional=_ARRAYS)
+    version = content.pop("version", np.array(1)).tolist()
+    if version not in range(1, BAG_FILE_VERSION + 1):
+        raise InputError(f"has bag file version {version!r}, which needs a newer promipl")
+    return Bags.from_arrays(**content)
+
+
+def read_arrays(file: BinaryIO, required: Sequence[str], optional: Sequence[str]) -> dict[str, NDArray[Any]]:
     try:
         with zipfile.ZipFile(file) as archive:
             members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-            if missing := [name for name in ("instances", "offsets") if name not in members]:
+            if missing := [name for name in required if name not in members]:
                 raise InputError(f"has no array named {missing[0]!r}; it holds {list(members)[:8]}")
-            content = {name: _read_array(archive, members[name]) for name in _ARRAYS if name in members}
+            wanted = [name for name in members if name in required or name in optional]
+            return {name: _read_array(archive, members[name]) for name in wanted}
     except InputError:
         raise
     except MemoryError:
         raise InputError("its arrays do not fit in memory") from None
     except _DAMAGE as error:
         raise InputError(f"is cut off, damaged or not an .npz file ({first_line(error)})") from None
-    version = content.pop("version", np.array(1)).tolist()
-    if version not in range(1, BAG_FILE_VERSION + 1):
-        raise InputError(f"has bag file version {version!r}, which needs a newer promipl")
-    return Bags.from_arrays(**content)
 
 
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
