@@ -4,6 +4,8 @@ import os
 import sys
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -30,22 +32,27 @@ def fetch_archive(base: str, name: str, sha256: str | None = None) -> Path:
         if zipfile.is_zipfile(path):
             return path
         path.unlink()
-        cause = "the server sent something other than a zip archive"
+        cause = "the server sent something other than a whole zip archive"
     except (OSError, ValueError) as error:
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        from_requests = type(error).__module__.startswith("requests")  # whose messages run to paragraphs
-        cause = f"HTTP {status}" if status else type(error).__name__ if from_requests else first_line(error)
+        cause = _describe(error)
     raise InputError(
         f"cannot download {address} ({cause}). Fetch it another way and save it as {path.absolute()}, "
         "or start at once on the embedded data with `make train DATASET=digits` (`mipl-train digits`)"
     )
 
 
-def unpack(archive: Path) -> Path:
-    """The folder beside `archive` that holds its content. It appears whole or not at all."""
-    folder = archive.with_suffix("")
-    if folder.is_dir() and any(folder.iterdir()):
-        return folder
+def _describe(error: Exception) -> str:
+    """In a few words, since the messages of requests and pooch run to paragraphs."""
+    if status := getattr(getattr(error, "response", None), "status_code", None):
+        return f"HTTP {status}"
+    if type(error).__module__.startswith("requests"):
+        return type(error).__name__
+    return "its SHA-256 is not the published one" if "SHA256" in str(error) else first_line(error)
+
+
+@contextmanager
+def extracted(archive: Path) -> Iterator[Path]:
+    """The content of `archive`, in a hidden folder beside it that lasts as long as the block."""
     with TemporaryDirectory(dir=archive.parent, prefix=".unpacking-") as scratch:
         content = Path(scratch, "content")
         content.mkdir()
@@ -56,5 +63,16 @@ def unpack(archive: Path) -> Path:
             raise InputError(
                 f"{archive}: is cut off or damaged ({first_line(error)}): delete it and retry"
             ) from None
-        content.replace(folder)
+        except OSError as error:
+            raise InputError(f"{archive}: cannot be unpacked: {error.strerror}") from None
+        yield content
+
+
+def unpack(archive: Path) -> Path:
+    """The folder beside `archive` that holds its content. It appears whole or not at all."""
+    folder = archive.with_suffix("")
+    if not any(folder.glob("*")):
+        with extracted(archive) as content:
+            if not any(folder.glob("*")):  # another run may have been quicker
+                content.replace(folder)
     return folder

@@ -1,5 +1,6 @@
 """The data sets of the MIPL papers, from their authors' archives."""
 
+import re
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -21,17 +22,18 @@ class Shape(NamedTuple):
 
 class OfficialSet(NamedTuple):
     archive: str  # without ".zip"
-    pattern: str  # of the bag file's name
+    family: str  # how the bag file's name starts, in lower case
+    variant: str  # and how it ends
     shape: Shape  # from Table I of the paper; the archives have no published checksum
 
 
 def _crc(generator: str, instances: int, features: int) -> OfficialSet:
-    return OfficialSet(f"CRC-MIPL-{generator}", f"CRC*{generator}.mat", Shape(7000, instances, features, 7))
+    return OfficialSet(f"CRC-MIPL-{generator}", "crc", generator.lower(), Shape(7000, instances, features, 7))
 
 
 def _benchmark(name: str, shape: Shape) -> dict[str, OfficialSet]:
     return {
-        f"{name.lower()}-r{r}": OfficialSet(f"{name}_MIPL", f"{name}_*r{r}.mat", shape) for r in (1, 2, 3)
+        f"{name.lower()}-r{r}": OfficialSet(f"{name}_MIPL", name.lower(), f"r{r}", shape) for r in (1, 2, 3)
     }
 
 
@@ -47,24 +49,52 @@ SETS = {
 }
 
 
-def find_unpacked(name: str) -> Path | None:
-    """By search, since the archives' inner folders vary. Hidden folders hold half-unpacked archives."""
+def status(name: str) -> str | None:
+    """What is at hand in the data folder, if anything."""
+    if _find_unpacked(SETS[name]):
+        return "ready"
+    return "archive" if (data_folder() / f"{SETS[name].archive}.zip").is_file() else None
+
+
+def _find_unpacked(entry: OfficialSet) -> Path | None:
+    """By search, since the archives' inner folders and file names vary.
+
+    In its own archive's folder a file needs only the right ending, or to be the only one where the archive
+    holds one set. Elsewhere its name must also start right, and other archives' folders are never searched:
+    MNIST and FMNIST have the same width, classes and number of bags.
+    """
     root = data_folder()
-    matches = [*root.glob(SETS[name].pattern), *root.glob(f"[!.]*/**/{SETS[name].pattern}")]
-    return min(matches, default=None)
+    own = _bag_files(root / entry.archive, "**/*")
+    named = [file for file in own if file.stem.lower().endswith(entry.variant)]
+    if named or (len(own) == 1 and entry.family == "crc"):
+        return (named or own)[0]
+    archives = {other.archive for other in SETS.values() if other.archive != entry.archive}
+    pattern = re.compile(f"{entry.family}([_-]mipl)?[_-]{entry.variant}", re.IGNORECASE)
+    for file in (*_bag_files(root, "*"), *_bag_files(root, "*/**/*")):
+        if pattern.fullmatch(file.stem) and archives.isdisjoint(file.relative_to(root).parts):
+            return file
+    return None
+
+
+def _bag_files(folder: Path, pattern: str) -> list[Path]:
+    """Not split files, and nothing hidden: half-unpacked archives and the copies that macOS adds to a zip."""
+    return sorted(
+        file
+        for file in folder.glob(f"{pattern}.[mM][aA][tT]")
+        if not file.name.startswith("index")
+        and not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(folder).parts)
+    )
 
 
 def open_official(name: str) -> Dataset:
     entry = SETS[name]
-    path = find_unpacked(name)
+    path = _find_unpacked(entry)
     if path is None:
         folder = unpack(fetch_archive(_BASE_ADDRESS, f"{entry.archive}.zip"))
-        # A lone bag file in the set's own archive is the set, whatever it is called.
-        others = [file for file in folder.rglob("[!.]*.mat") if not file.name.startswith("index")]
-        path = find_unpacked(name) or (others[0] if len(others) == 1 and name.startswith("crc") else None)
+        path = _find_unpacked(entry)
         if path is None:
             raise InputError(
-                f"{folder}: holds no file like {entry.pattern}: give the bag file's path instead"
+                f"{folder}: holds no file like *{entry.variant}.mat: give the bag file's path instead"
             )
     bags = read_bags(path)
     shape = Shape(len(bags), len(bags.instances), bags.width, len(bags.class_names()))
@@ -74,4 +104,8 @@ def open_official(name: str) -> Dataset:
         )
         warnings.warn(f"{path} is not the official {name}: it has {found}, not {expected}", stacklevel=1)
     splits = split_folder(path)
+    if splits is None:
+        warnings.warn(
+            f"{path} has no folder index beside it, so the splits are not the official ones", stacklevel=1
+        )
     return Dataset(name, bags, splits, official=shape == entry.shape and splits is not None)
