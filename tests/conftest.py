@@ -1,6 +1,7 @@
 """Options and fixtures that every test folder shares."""
 
 import os
+from functools import cache, partial
 
 import pytest
 from hypothesis import settings
@@ -30,3 +31,46 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"--require-gpu: {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture
+def command(monkeypatch, capfd, tmp_path):
+    """Runs one of our commands in an empty working directory."""
+    from tests.support import run_in_process
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("MIPL_MODEL", raising=False)
+    return partial(run_in_process, monkeypatch, capfd)
+
+
+_MODELS = {
+    "design": {},
+    "two-layers": {"layers": 2, "embedding_width": 40, "attention_width": 20},
+    "class-wise": {"heads": "class", "standardize": False},
+    "class-wise-standardized": {"heads": "class", "layers": 2, "embedding_width": 32},
+    "image": {"epochs": 3},
+}
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory):
+    """By a name from _MODELS or a method's: a trained checkpoint, and the path of its model file."""
+    from mipl_export.export import convert
+    from tests.support import make_bags, train
+
+    @cache
+    def trained(name):
+        chosen = (
+            {"epochs": 25, "batch_size": 32} | _MODELS[name]
+            if name in _MODELS
+            else {"method": name, "epochs": 6}
+        )
+        return train(make_bags(width=784 if name == "image" else 6), **chosen)
+
+    @cache
+    def export(name="design", precision="fp32"):
+        path = tmp_path_factory.mktemp(name) / "model.onnx"
+        path.write_bytes(convert(trained(name), precision).to_bytes())
+        return trained(name), path
+
+    return export

@@ -11,7 +11,7 @@ import typer
 
 from mipl_runtime.errors import InputError, missing_extra
 
-_TRAIN_EXTRA = {"torch", "sklearn", "pooch", "tqdm", "gpytorch", "matplotlib", "jinja2"}
+_TRAIN_EXTRA = {"torch", "sklearn", "pooch", "tqdm", "gpytorch", "joblib", "matplotlib", "jinja2"}
 
 
 def printable(text: str) -> str:

@@ -20,10 +20,10 @@ from mipl_training.trainer import Trainer
 _SAVE_SECONDS = 1.0  # a kill costs at most this much work, or one epoch
 
 
-def fingerprint(bags: Bags) -> str:
-    """Of everything about the bags that training sees."""
+def fingerprint(bags: Bags, *, labels: bool = False) -> str:
+    """Of everything about the bags that training sees, and on request of their true labels."""
     digest = hashlib.sha256(repr((bags.instances.shape, bags.class_names())).encode())
-    for array in (bags.instances, bags.offsets, bags.candidates):
+    for array in (bags.instances, bags.offsets, bags.candidates, bags.labels if labels else None):
         if array is not None:
             digest.update(array.data)
     return digest.hexdigest()

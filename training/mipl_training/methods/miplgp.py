@@ -1,8 +1,8 @@
 """MIPLGP: Gaussian-process regression of Dirichlet targets, on instances that inherit their bag's candidates."""
 
 import math
+import warnings
 
-import gpytorch
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,9 @@ from mipl_training.methods.model import BagState, Model, normalised
 from mipl_training.noise import Noise
 from mipl_training.settings import Settings
 from mipl_training.steps import Step
+
+with warnings.catch_warnings(action="ignore"):  # about the torch features that it uses, which is not the user's affair
+    import gpytorch
 
 _CONCENTRATION_FLOOR = 1e-4
 _DRAWS = 512

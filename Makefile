@@ -1,0 +1,59 @@
+# Every target sets up what it needs in a local virtual environment.
+DATASET ?= digits
+ARGS ?=
+PYTHON ?= python3
+VENV ?= .venv
+
+export DATASET
+export ORT_DISABLE_TELEMETRY := 1
+
+BIN := $(abspath $(VENV))/bin
+RUN := PATH="$(BIN):$$PATH"
+GPU_EXTRAS := $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo ,gpu,tensorrt)
+BUILD_INPUTS := pyproject.toml cpp_ext/CMakeLists.txt $(shell find cpp_ext/csrc -type f)
+
+BENCHMARKS := $(foreach set,mnist fmnist birdsong sival,$(set)-r1 $(set)-r2 $(set)-r3)
+CRC := crc-row crc-sbn crc-kmeans crc-sift
+PAPER_METHODS := promipl-paper promipl-paper:entropy-weight=0 promipl-paper:reconstruction-weight=0 promipl \
+	elimipl demipl miplgp $(foreach method,proden rc lws cavl pl-aggd,$(method)-mean $(method)-maxmin)
+
+.PHONY: install demo train test lint test-gpu bench reproduce asan sanitize
+
+install: $(VENV)/train.installed
+
+demo: install
+	$(RUN) mipl-train digits
+	$(RUN) mipl-export model.pt
+	$(RUN) mipl-infer bags.npz
+
+train: install
+	$(RUN) mipl-train "$$DATASET" $(ARGS)
+
+reproduce: install
+	$(RUN) mipl-eval $(BENCHMARKS) $(CRC) $(addprefix --method ,$(PAPER_METHODS)) --out results/paper $(ARGS)
+
+test: lint
+	$(RUN) OMP_NUM_THREADS=1 pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: $(VENV)/dev.installed
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+test-gpu: $(VENV)/dev.installed
+	$(RUN) pytest -q -m gpu --require-gpu $(ARGS)
+
+bench: install
+	$(RUN) python -m benchmarks $(ARGS)
+
+$(VENV)/tools.installed:
+	$(PYTHON) -m venv $(VENV)
+	$(RUN) python -m pip install -q scikit-build-core nanobind cmake ninja
+	touch $@
+
+# The build folder is kept, so that a later install compiles only what changed.
+$(VENV)/train.installed $(VENV)/dev.installed: $(VENV)/%.installed: $(VENV)/tools.installed $(BUILD_INPUTS)
+	@echo "Installing promipl and compiling its kernels. The first time, this takes a few minutes."
+	$(RUN) python -m pip install -q --no-build-isolation -C build-dir=build/install -e ".[$*$(GPU_EXTRAS)]"
+	touch $(VENV)/train.installed $@

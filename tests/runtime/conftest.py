@@ -1,0 +1,28 @@
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from mipl_runtime.backends import cuda, engine, onnxruntime
+from tests.runtime import stand_ins
+
+
+@pytest.fixture
+def fake_gpu(monkeypatch):
+    """A machine with a GPU and TensorRT, and promipl built without CUDA."""
+    cudart = stand_ins.Cudart()
+    trt, ort = stand_ins.make_tensorrt(cudart), stand_ins.make_onnxruntime(cudart)
+    monkeypatch.setattr(cuda, "runtime", lambda: cudart)
+    monkeypatch.setattr(cuda, "gpu_present", lambda: True)
+    monkeypatch.setattr(onnxruntime, "library", lambda: ort)
+    monkeypatch.setitem(sys.modules, "tensorrt", trt)
+    monkeypatch.setitem(sys.modules, "mipl_ext._cuda", None)
+    engine.library.cache_clear()
+    monkeypatch.setattr(engine, "logger", lambda: SimpleNamespace(last_error="a stand-in's reason"))
+    yield SimpleNamespace(cudart=cudart, trt=trt, ort=ort)
+    engine.library.cache_clear()
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(cuda, "gpu_present", lambda: False)

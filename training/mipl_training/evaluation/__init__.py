@@ -1,0 +1,1 @@
+"""The protocol of repeated splits, its statistics and its report."""
