@@ -19,7 +19,7 @@ _FLAT = 1e-12  # a distortion that is only rounding
 def segment_bag(pixels: Values, settings: KMeansSeg) -> Bag:
     """Y, Cb, Cr and three wavelet energies, darkest segment first. A flat image has a single segment."""
     if (scale := settings.max_side / max(pixels.shape[:2])) < 1:
-        shape = [max(1, round(side * scale)) for side in pixels.shape[:2]]
+        shape = tuple(max(1, round(side * scale)) for side in pixels.shape[:2])
         pixels = resize_local_mean(pixels, shape, channel_axis=2)
     height, width, _ = pixels.shape
     if min(height, width) < _BLOCK:

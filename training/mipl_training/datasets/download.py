@@ -14,6 +14,12 @@ from mipl_runtime.errors import InputError, first_line
 from mipl_training.datasets.dataset import data_folder
 
 _TIMEOUT_SECONDS = 5
+_NETWORK_FAULTS = {
+    "ConnectionError": "no connection",
+    "ConnectTimeout": "no answer in time",
+    "ReadTimeout": "no answer in time",
+    "ChunkedEncodingError": "the connection broke",
+}
 
 
 def fetch_archive(base: str, name: str, sha256: str | None = None) -> Path:
@@ -46,7 +52,7 @@ def _describe(error: Exception) -> str:
     if status := getattr(getattr(error, "response", None), "status_code", None):
         return f"HTTP {status}"
     if type(error).__module__.startswith("requests"):
-        return type(error).__name__
+        return _NETWORK_FAULTS.get(type(error).__name__, type(error).__name__)
     return "its SHA-256 is not the published one" if "SHA256" in str(error) else first_line(error)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
@@ -55,11 +56,17 @@ def read_table(path: Path) -> "pandas.DataFrame":
             raise InputError(
                 f"is not a table with its header in the first row ({first_line(error)})"
             ) from None
-        cells = cells.fillna("").apply(lambda column: column.str.strip()).rename(index=lambda row: row + 1)
+        cells = (
+            cells.fillna("")
+            .apply(lambda column: column.str.strip().map(_composed))
+            .rename(index=lambda row: row + 1)
+        )
         cells = cells.loc[(cells != "").any(axis=1), (cells != "").any(axis=0)]
         if len(cells) < 2:
             raise InputError("has no rows under its header")
         header = [name.lower() if name.lower() in _KNOWN_COLUMNS else name for name in cells.iloc[0]]
+        if "" in header[1:]:  # the first column may be the index that pandas writes
+            raise InputError(f"needs a name for every column in its first row, which is {header[:8]}")
         if repeated := [name for name in header if header.count(name) > 1]:
             raise InputError(f"has more than one column named {repeated[0]!r} in its first row")
     table: pandas.DataFrame = cells.iloc[1:].set_axis(header, axis=1)
@@ -85,6 +92,9 @@ def read_annotations(path: Path, images: Sequence[str]) -> list[Annotation]:
         warnings.warn(
             f"{path} leaves out {len(left_out):,} of the images, such as {left_out[0]}", stacklevel=1
         )
+    names = sorted({name for entry in annotations for name in entry.candidates})
+    if twins := [name for name in names if [other.casefold() for other in names].count(name.casefold()) > 1]:
+        warnings.warn(f"{path} has classes that differ only in case: {twins[:8]}", stacklevel=1)
     return annotations
 
 
@@ -92,10 +102,15 @@ def _spellings(images: Sequence[str]) -> dict[str, list[str]]:
     """The images that each way of naming one could mean: by path or by file name, with or without the suffix."""
     spellings = defaultdict(list)
     for image in images:
-        path = PurePosixPath(image)
+        path = PurePosixPath(_composed(image))
         for spelling in {path.name, path.stem, str(path.with_suffix(""))}:
             spellings[spelling].append(image)
-    return spellings | {image: [image] for image in images}
+    return spellings | {_composed(image): [image] for image in images}
+
+
+def _composed(text: str) -> str:
+    """macOS stores an accent in a file name apart from its letter, and a keyboard types them as one."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _match(cell: str, spellings: dict[str, list[str]]) -> str:

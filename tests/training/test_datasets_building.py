@@ -1,0 +1,157 @@
+"""The benchmark recipe, simulated candidates, and users' tables."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from mipl_runtime import Bags, InputError
+from mipl_training.datasets import Dataset, open_dataset
+from mipl_training.datasets.candidates import confused_candidates, simulate_candidates, uniform_candidates
+from mipl_training.datasets.recipe import Recipe, benchmark_bags
+from mipl_training.datasets.tables import read_annotations, read_instances
+
+LABELS = np.array(["a", "b", "x", "y"] * 200)
+NUMBERED = np.arange(len(LABELS))[:, None]  # an instance's feature is its own number
+
+
+def test_the_recipe_fills_bags_as_published():
+    bags = benchmark_bags(NUMBERED, LABELS, ["x", "y"], Recipe(), np.random.default_rng(0))
+    assert bags.class_names() == ("a", "b")
+    assert np.bincount(bags.labels).tolist() == [100, 100]
+    assert set(np.diff(bags.offsets)) == set(range(35, 49))
+    for label, bag in zip(
+        bags.labels, np.split(bags.instances[:, 0].astype(int), bags.offsets[1:-1]), strict=True
+    ):
+        positives = [name for name in LABELS[bag] if name in "ab"]
+        assert positives == ["ab"[label]] * (3 if len(bag) <= 43 else 4)
+
+
+@given(st.integers(0, 1000), st.integers(2, 12))
+def test_no_instance_is_in_both_training_and_test_bags(seed, groups):
+    recipe = Recipe(bags_per_class=13, min_size=3, max_size=9, groups=groups)
+    bags = benchmark_bags(NUMBERED, LABELS, ["x"], recipe, np.random.default_rng(seed))
+    training, test = Dataset("bags", bags).split(seed)
+    assert len(training) + len(test) == 39
+    assert not np.intersect1d(training.instances, test.instances).size
+
+
+def test_digits_share_no_image_across_a_split():
+    training, test = open_dataset("digits").split(1)
+    assert (len(training), len(test), training.class_names()) == (350, 150, ("0", "2", "4", "6", "8"))
+    assert (training.candidates.sum(axis=1) == 2).all()
+    assert not set(map(bytes, training.instances)) & set(map(bytes, test.instances))
+
+
+@pytest.mark.parametrize(
+    ("reserved", "settings", "message"),
+    [
+        (["z"], {}, "no instance has the reserved label 'z'"),
+        (["b", "x", "y"], {}, "two or more must be left"),
+        (["x"], {"groups": 201}, "200 instances of class 'a' are too few for 201 groups"),
+        (["x"], {"min_size": 50}, "above max_size"),
+        (["x"], {"groups": "ten"}, "whole number"),
+        (["x"], {"positive_share": 8}, "at most 1"),
+    ],
+)
+def test_a_recipe_that_cannot_work_says_why(reserved, settings, message):
+    with pytest.raises(InputError, match=message):
+        benchmark_bags(NUMBERED, LABELS, reserved, Recipe(**settings), np.random.default_rng(0))
+
+
+def test_uniform_false_labels_are_even():
+    candidates = uniform_candidates(np.full(4000, 1), 4, 1.25, np.random.default_rng(0))
+    assert np.bincount(candidates.sum(axis=1)).tolist() == [0, 0, 3000, 1000]
+    assert_allclose(candidates.mean(axis=0), [1.25 / 3, 1, 1.25 / 3, 1.25 / 3], atol=0.03)
+
+
+def test_confused_false_labels_are_in_proportion_to_belief():
+    beliefs = np.tile([0.5, 0.3, 0.15, 0.05], (4000, 1))
+    candidates = confused_candidates(np.zeros(4000, int), beliefs, 1, np.random.default_rng(0))
+    assert_allclose(candidates.mean(axis=0), [1, 0.6, 0.3, 0.1], atol=0.03)
+
+
+def two_pairs_of_classes():
+    labels = np.arange(400) % 4
+    instances = np.random.default_rng(0).normal(10 * (labels // 2))[:, None]
+    return Bags.from_arrays(instances, np.arange(401), labels=labels)
+
+
+def test_confusion_pairs_the_classes_that_look_alike():
+    bags = simulate_candidates(two_pairs_of_classes(), "confusion", 0.5, seed=0)
+    assert bags.candidates[np.arange(400), bags.labels ^ 1].sum() > 0.7 * 200  # chance is a third
+
+
+@given(st.sampled_from(["uniform", "confusion"]), st.floats(0, 3), st.integers(0, 1000))
+def test_sets_hold_the_true_label_and_have_the_mean_size_asked_for(simulation, false_labels, seed):
+    bags = simulate_candidates(two_pairs_of_classes(), simulation, false_labels, seed)
+    assert bags.candidates[np.arange(400), bags.labels].all()
+    assert bags.candidates.sum() / 400 == pytest.approx(1 + false_labels, abs=1 / 400)
+
+
+IMAGES = ["007.png", "7.png", "a/NA.png", "a/e\u0301.png"]
+SETS = [["cat", "dog"], ["dog"], ["cat"], ["cat", "dog"]]
+
+
+def write(tmp_path, content):
+    (path := tmp_path / "table.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'image,candidates\n007,cat;dog\n7,dog\nNA,cat\né,"cat, dog"\n',
+        "\ufeffFile;Candidates;Note;\r\n007.png; cat|dog ;x;\r\n7.png;dog;;\r\n"
+        ";;;\r\na\\NA.png;cat;;\r\n./a/é.png;cat,dog;;",
+        "id\tcat\tdog\n007\t1\t1\n7\t0\t1\nNA\tTRUE\t\né\t1.0\t1\n",
+        ",image,candidates\n0,007,\"['cat', 'dog']\"\n1,7,['dog']\n2,NA,['cat']\n3,é,\"['cat', 'dog']\"\n",
+    ],
+)
+def test_tables_of_candidates(tmp_path, content):
+    annotations = read_annotations(write(tmp_path, content), IMAGES)
+    assert [(entry.image, entry.candidates) for entry in annotations] == list(zip(IMAGES, SETS, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is not a table"),
+        ("image,candidates\n", "no rows under its header"),
+        ("image,candidates\n7,é".encode("cp1252"), "not UTF-8"),
+        ("name,candidates\n7,cat", "no column named image"),
+        ("image,candidates\n7,cat,dog", "Expected 2 fields in line 2"),
+        ("image,candidates,\n7,cat,dog", "needs a name for every column"),
+        ("image,candidates\n7,cat\n\n8,cat", "row 4: the folder has no image '8'"),
+        ("image,candidates\n7,cat\n7.png,dog", "row 3: 7.png is also in row 2"),
+        ("image,candidates\nx,cat", "could be a/x.png or b/x.png"),
+        ("image,candidates\n7,", "row 2: has no candidates"),
+        ("image,candidates,label\n7,cat,dog", "'dog' is not among its candidates"),
+        ("image,candidates,label\n7,cat,", "has no label"),
+        ("image,classes\n7,cat", "column 'classes' holds 'cat'"),
+    ],
+)
+def test_a_bad_table_says_where(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read_annotations(write(tmp_path, content), ["7.png", "a/x.png", "b/x.png"])
+
+
+def test_likely_slips_in_a_table_are_warned_about(tmp_path):
+    with pytest.warns(UserWarning, match="leaves out 3 of the images, such as 007.png"):
+        read_annotations(write(tmp_path, "image,label\n7,cat"), IMAGES)
+    with pytest.warns(UserWarning, match=r"differ only in case: \['Cat', 'cat'\]"):
+        read_annotations(write(tmp_path, "image,candidates\n7,cat;Cat"), ["7.png"])
+
+
+def test_labelled_instances_from_a_table_or_arrays(tmp_path):
+    path = write(tmp_path, "id,x,Label,y\n1,1.5,01,-2\n2,1e3,1,4\n")
+    instances, labels = read_instances(path, ["id"])
+    assert (instances.tolist(), labels.tolist()) == ([[1.5, -2], [1000, 4]], ["01", "1"])
+    with pytest.raises(InputError, match="give --exclude 'id'"):
+        read_instances(path, [])
+    with pytest.raises(InputError, match="row 3, column 'x': '1,5' is not a number"):
+        read_instances(write(tmp_path, "x;label\n1;a\n1,5;b\n"), [])
+    np.savez(path := tmp_path / "a.npz", instances=np.arange(8).reshape(2, 2, 2), labels=[3.0, -1.0])
+    instances, labels = read_instances(path, [])
+    assert (instances.tolist(), labels.tolist()) == ([[0, 1, 2, 3], [4, 5, 6, 7]], ["3", "-1"])
