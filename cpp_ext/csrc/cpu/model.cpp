@@ -14,9 +14,9 @@ namespace {
 
 // Bags of at most this many rows are short: several share a tile, and are finished while it is in the cache.
 constexpr int64_t kTileRows = 96;
-// Costs are in multiply-adds, of which a core does a few tens of thousands in a microsecond.
+// Costs are in multiply-adds, of which a core does tens of thousands in a microsecond.
 constexpr int64_t kBriefCost = 2'000'000;
-constexpr int64_t kRowOverhead = 2'000;
+constexpr int64_t kRowOverhead = 2'000;  // the gate, the softmax and the pooling
 
 Linear stack(Linear top, const Linear& bottom) {
     top.outputs += bottom.outputs;
@@ -82,7 +82,8 @@ void Model::predict(const Batch& batch) const {
     const int threads = is_brief(batch) ? 1 : threads_;
     // A bag that is too long for one thread, or for one thread's share of the budget, gets them all.
     const int64_t budget_share = max_instances_ / threads;
-    const int64_t shared_rows = std::max(kTileRows, std::min(longest_for_one_thread(batch.rows, threads), budget_share));
+    const int64_t shared_rows =
+        std::max(kTileRows, std::min(longest_for_one_thread(batch.rows, threads), budget_share));
 
     const int64_t rows_per_task = std::clamp(batch.rows / (8 * threads), kTileRows / 2, 8 * kTileRows);
     const Partition partition{offsets, batch.bags, rows_per_task};
@@ -220,7 +221,8 @@ void Model::write_posterior(const Batch& batch, int64_t first, int64_t bags, con
         float* flags = std::copy_n(pooled + bag * size, size, joined + bag * width);
         for (int64_t c = 0; c < classes; ++c) flags[c] = candidates[bag * classes + c] != 0;
     }
-    float* shifted = posterior_output_(posterior_hidden_(joined, bags, work.posterior_hidden), bags, work.posterior_logits);
+    const float* inner = posterior_hidden_(joined, bags, work.posterior_hidden);
+    float* shifted = posterior_output_(inner, bags, work.posterior_logits);
     for (int64_t at = 0; at < bags * classes; at += classes) {
         const bool knows_nothing = std::count(candidates + at, candidates + at + classes, 0) == 0;
         for (int64_t i = at; i < at + classes; ++i) shifted[i] = knows_nothing ? logits[i] : logits[i] + shifted[i];

@@ -14,8 +14,9 @@ namespace mipl::cpu {
 
 class Model {
 public:
-    // Beyond a tile for each thread, and H + k floats and a weight for each instance of a long bag, a call keeps
-    // the activations of at most `max_instances` instances. A `threads` of 0 means every available core.
+    // A call works in a tile for each thread, 2H + k floats for each instance of a long bag in progress, and the
+    // activations of at most `max_instances` instances. Each thread keeps that memory for its next call.
+    // A `threads` of 0 means every available core.
     Model(const Kernels& kernels, const Weights& weights, bool standardize, int64_t max_instances, int threads);
 
     const ModelSizes& sizes() const { return sizes_; }
@@ -41,7 +42,8 @@ private:
     PoolForward pooling(const float* values, int64_t size, const float* scores, const int64_t* offsets, int64_t bags,
                         float* pooled, float* weights) const;
     void write_probabilities(const Batch& batch, int64_t first, int64_t bags, const float* logits) const;
-    void write_posterior(const Batch& batch, int64_t first, int64_t bags, const float* logits, const float* pooled) const;
+    void write_posterior(const Batch& batch, int64_t first, int64_t bags, const float* logits,
+                         const float* pooled) const;
 
     const Kernels& kernels_;
     ModelSizes sizes_;

@@ -60,7 +60,8 @@ Plan make_plan(const PoolInputs& p, int threads) {
     const int64_t row_cost = p.heads * (p.width + kScoreCost), cost = p.offsets[p.bags] * row_cost;
     // With few long tasks, threads seldom meet in one page of a fresh result, where one would wait for the other.
     const int64_t task_cost = std::max(kTaskCost, cost / (16 * threads));
-    return {{p.offsets, p.bags, divide_up(task_cost, row_cost)}, piece_rows, cost < kThreadedCost ? 1 : threads, pieces};
+    const Partition partition{p.offsets, p.bags, divide_up(task_cost, row_cost)};
+    return {partition, piece_rows, cost < kThreadedCost ? 1 : threads, pieces};
 }
 
 int64_t row_bytes(const PoolInputs& p) { return p.heads * p.width * (p.type == ElementType::float32 ? 4 : 2); }
@@ -84,7 +85,9 @@ void prefer_huge_pages([[maybe_unused]] void* array, [[maybe_unused]] int64_t by
 
 void check_offsets(Offsets offsets, int64_t bags, int64_t instances) {
     using std::to_string;
-    if (offsets[0] != 0) throw std::invalid_argument("offsets: bag 0 starts at row " + to_string(offsets[0]) + ", not 0");
+    if (offsets[0] != 0) {
+        throw std::invalid_argument("offsets: bag 0 starts at row " + to_string(offsets[0]) + ", not 0");
+    }
     for (int64_t bag = 0; bag < bags; ++bag) {
         const int64_t begin = offsets[bag], end = offsets[bag + 1];
         if (begin <= end && end <= instances) continue;

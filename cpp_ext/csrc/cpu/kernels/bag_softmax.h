@@ -103,7 +103,9 @@ MIPL_INLINE Moments moments_of(const Walk& walk, const float* scores, Vec origin
 
 template <class Walk>
 MIPL_INLINE void softmax(const Walk& walk, const float* scores, Vec top, Vec sharpness, float* weights) {
-    const auto exponential = [&](int64_t step) { return exp_nonpositive((read(walk, scores, step) - top) * sharpness); };
+    const auto exponential = [&](int64_t step) {
+        return exp_nonpositive((read(walk, scores, step) - top) * sharpness);
+    };
     const Vec normaliser = 1.0f / sum_over(walk, exponential);
     for (int64_t step = 0; step < walk.steps(); ++step) {
         store(weights + walk.at(step), exponential(step) * normaliser, walk.lanes(step));

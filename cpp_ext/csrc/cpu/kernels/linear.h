@@ -108,7 +108,9 @@ __attribute__((noinline)) void sparse_pass(const Layer layer, Panel<V> panel, in
 
 inline void sparse_layer(const Layer& layer, const float* x, int64_t rows, float* y) {
     for_each_panel<kSparseVectors>(layer, [&](const auto panel) {
-        for (int64_t first = 0; first < layer.inputs; first += kSparseInputs) sparse_pass(layer, panel, first, x, rows, y);
+        for (int64_t first = 0; first < layer.inputs; first += kSparseInputs) {
+            sparse_pass(layer, panel, first, x, rows, y);
+        }
     });
 }
 

@@ -128,7 +128,8 @@ inline void value_gradients(const PoolBackward& p, int64_t bag, int64_t begin, i
                 for (int64_t head = 0; head < heads; head += kLanes) {
                     const int64_t at = row * heads + head;
                     const int lanes = lanes_for(heads - head);
-                    store(grad_scores + at, step(at, grad_pooled + head, load(weights + at, lanes), Vec{}, lanes), lanes);
+                    const Vec dots = step(at, grad_pooled + head, load(weights + at, lanes), Vec{}, lanes);
+                    store(grad_scores + at, dots, lanes);
                 }
                 continue;
             }

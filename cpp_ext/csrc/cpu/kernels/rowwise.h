@@ -35,8 +35,8 @@ inline void gate(const float* x, int64_t rows, int64_t width, float* y) {
 }
 
 __attribute__((flatten)) inline void softmax_rows(const float* x, int64_t rows, int64_t width, float* y) {
-    for (int64_t at = 0; at < rows * width; at += width) {
-        for_each_walk(width, 1, [&](const auto walk) { softmax(walk, x + at, highest(walk, x + at), splat(1), y + at); });
+    for (int64_t row = 0; row < rows; ++row, x += width, y += width) {
+        for_each_walk(width, 1, [&](const auto walk) { softmax(walk, x, highest(walk, x), splat(1), y); });
     }
 }
 

@@ -12,7 +12,11 @@
 
 // Registers hold the kernels' small arrays only if the helpers that index them are inlined and unrolled.
 #define MIPL_INLINE inline __attribute__((always_inline))
+#ifdef __SANITIZE_ADDRESS__
+#define MIPL_UNROLL  // instrumenting the unrolled loops takes the compiler minutes
+#else
 #define MIPL_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 namespace mipl::cpu::MIPL_ISA {
 
