@@ -83,8 +83,10 @@ class ModelFile:
                 description["generator"],
                 probes,
             )
-            if model.weights["classifier.bias"].shape != (len(model.classes),):
-                raise InputError("is damaged: its class names do not match its weights")
+            if model._digest() != description["sha256"]:
+                raise InputError(
+                    "is damaged, or was edited: its weights or class names do not match their checksum"
+                )
         except InputError:
             raise
         except Exception as error:  # protobuf, JSON, base64 and zip each fail in their own way
@@ -100,6 +102,7 @@ class ModelFile:
             "checkpoint_sha256": self.checkpoint_sha256,
             "generator": self.generator,
             "cuts": CUTS,
+            "sha256": self._digest(),
         }
         probes = io.BytesIO()
         np.savez(probes, **vars(self.probes))
@@ -108,6 +111,12 @@ class ModelFile:
         encoded = base64.b64encode(probes.getvalue()).decode()
         helper.set_model_props(proto, {_DESCRIPTION_KEY: json.dumps(description), _PROBES_KEY: encoded})
         return bytes(proto.SerializeToString())
+
+    def _digest(self) -> str:
+        digest = hashlib.sha256(json.dumps(self.classes).encode())
+        for name in sorted(self.weights):
+            digest.update(self.weights[name].tobytes())
+        return digest.hexdigest()
 
     @cached_property
     def weights(self) -> dict[str, Floats]:

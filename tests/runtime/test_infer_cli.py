@@ -95,10 +95,7 @@ def test_a_closed_pipe_and_a_full_disk_end_cleanly(checkpoint):
 def test_a_command_names_its_missing_extra(checkpoint, module):
     finished = without_torch(module, "bags.npz")
     assert finished.returncode == 2
-    assert (
-        finished.stderr
-        == "error: this command needs torch: run `pip install '.[train]'` in promipl's checkout\n"
-    )
+    assert finished.stderr == "error: this needs torch: run `pip install '.[train]'` in promipl's checkout\n"
 
 
 def test_a_newer_checkpoint_beside_the_model_is_pointed_out(checkpoint, command):

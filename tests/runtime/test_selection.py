@@ -2,12 +2,11 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
-import onnx
 import pytest
-from onnx import numpy_helper
 
 from mipl_runtime import Classifier, InputError
 from mipl_runtime.backends import engine, selection
@@ -51,12 +50,9 @@ def test_what_is_asked_for_is_never_replaced(no_gpu, exported, monkeypatch, opti
 
 @pytest.mark.parametrize("backend", ["native", "onnxruntime"])
 def test_a_backend_that_fails_the_probes_does_not_serve(no_gpu, exported, tmp_path, backend):
-    proto = onnx.load(exported()[1])
-    (bias,) = [tensor for tensor in proto.graph.initializer if tensor.name == "classifier.bias"]
-    bias.CopyFrom(
-        numpy_helper.from_array(numpy_helper.to_array(bias) + np.float32([0.01, 0, 0, 0]), bias.name)
-    )
-    onnx.save(proto, tmp_path / "altered.onnx")
+    model = ModelFile.read(exported()[1])
+    probes = replace(model.probes, posterior=model.probes.posterior + 2e-4)
+    (tmp_path / "altered.onnx").write_bytes(replace(model, probes=probes).to_bytes())
     with pytest.raises(InputError, match=rf"altered\.onnx: {backend} on cpu is off by .* probe bags"):
         Classifier.load(tmp_path / "altered.onnx", backend=backend)
 

@@ -1,5 +1,7 @@
 """Choosing the device that trains, and making its arithmetic exact and repeatable."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -7,6 +9,8 @@ from importlib.util import find_spec
 import torch
 
 from mipl_runtime.errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(name: str) -> torch.device:
@@ -30,3 +34,11 @@ def repeatable() -> Iterator[None]:
     """By default cuDNN convolves in TF32, with algorithms whose sums change order from run to run."""
     with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False):
         yield
+
+
+def keep_freed_memory() -> None:
+    """For our own processes only. glibc gives a step's activations back to the kernel, and the next step
+    then pays a fault for every page of them."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 1 << 30)

@@ -27,6 +27,11 @@ class Selection(NamedTuple):
     names: dict[str, str]  # the backend's name on each device that is in use
 
 
+def _require_gpu() -> None:
+    if not cuda.gpu_present():
+        raise UnavailableError("no NVIDIA GPU was found: check nvidia-smi, or choose a backend on the CPU")
+
+
 def open_backend(
     model: ModelFile, name: str, device: str, budget: int | None = None, engine: Path | bytes = b""
 ) -> Backend:
@@ -37,10 +42,8 @@ def open_backend(
                 "TensorRT runs on an NVIDIA GPU only: use --device cuda, or another backend"
             )
         library()
-    if device == "cuda" and not cuda.gpu_present():
-        raise UnavailableError(
-            "no NVIDIA GPU was found: check nvidia-smi, or use the CPU with another backend or device"
-        )
+    if device == "cuda":
+        _require_gpu()
     budget = budget or batching.default_budget(model.architecture, device)
     if name == "native":
         return NativeBackend(model, device, budget)
@@ -74,6 +77,8 @@ def select(model: ModelFile, name: str, device: str, budget: int | None, engine:
             )
         return Selection(backend, {device: name})
 
+    if device == "cuda" and name == "auto":
+        _require_gpu()
     if device != "auto" or name == "tensorrt":
         return first_usable("cuda" if device == "auto" else device)
     if not cuda.gpu_present():

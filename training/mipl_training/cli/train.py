@@ -52,6 +52,7 @@ def train(
     from mipl_training.trainer import Trainer
 
     target = devices.choose_device(device)
+    devices.keep_freed_memory()
     if resume:
         trainer = run.resume_trainer(folder, training, chosen, target)
     else:

@@ -9,6 +9,7 @@ import torch
 from mipl_runtime.arrays import Floats
 from mipl_runtime.bags import Bags, naming_bags
 from mipl_training.checkpoint import Checkpoint
+from mipl_training.devices import keep_freed_memory
 from mipl_training.evaluation.trace import Generative, Trace
 from mipl_training.settings import Settings
 from mipl_training.trainer import Trainer
@@ -50,6 +51,7 @@ def run_jobs(jobs: Sequence[Job], device: torch.device) -> Iterator[Outcome]:
 
 def _on_one_thread(job: tuple[int, Job]) -> list[Outcome]:
     """One thread however many jobs are left, so that a resumed evaluation sums in the same order."""
+    keep_freed_memory()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

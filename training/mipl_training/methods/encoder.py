@@ -13,6 +13,7 @@ from mipl_training.noise import Noise
 
 _KERNEL = 5
 _FINAL_SIDE = 4  # 28 -> 24 -> 12 -> 8 -> 4, by two rounds of convolution and pooling
+_CACHED_IMAGES = 128  # as many as a CPU convolves without its activations leaving the cache
 _STATISTICS_ROWS = 1 << 14
 
 
@@ -58,13 +59,21 @@ class InstanceEncoder(nn.Module):
     def forward(self, instances: Tensor, noise: Noise | None = None) -> Tensor:
         hidden: Tensor = self.scaling(instances)
         if self.convolutions:
-            # Channels last: pooling in that layout is several times faster on a CPU.
-            hidden = hidden.view(-1, IMAGE_SIDE, IMAGE_SIDE, 1).permute(0, 3, 1, 2)
-            for convolution in self.convolutions:
-                hidden = functional.max_pool2d(convolution(hidden), 2).relu()
-            hidden = hidden.flatten(1)
+            hidden = torch.cat(
+                [
+                    self._convolve(part)
+                    for part in hidden.split(len(hidden) if hidden.is_cuda else _CACHED_IMAGES)
+                ]
+            )
         for layer in self.layers:
             hidden = layer(hidden).relu()
             if noise is not None:
                 hidden = noise.drop(hidden)
         return hidden
+
+    def _convolve(self, pixels: Tensor) -> Tensor:
+        # Channels last: pooling in that layout is several times faster on a CPU.
+        images = pixels.view(-1, IMAGE_SIDE, IMAGE_SIDE, 1).permute(0, 3, 1, 2)
+        for convolution in self.convolutions:
+            images = functional.max_pool2d(convolution(images), 2).relu()
+        return images.flatten(1)

@@ -15,7 +15,9 @@ from mipl_training.noise import Noise
 from mipl_training.settings import Settings
 from mipl_training.steps import Step
 
-with warnings.catch_warnings(action="ignore"):  # about the torch features that it uses, which is not the user's affair
+with warnings.catch_warnings(
+    action="ignore"
+):  # about the torch features that it uses, which is not the user's affair
     import gpytorch
 
 _CONCENTRATION_FLOOR = 1e-4

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 _START_SCALE = 1.5
+_BIAS_PACE = 10.0  # standardising presumes even classes, and the bias must undo that within a short run
 _EPSILON = 1e-5
 _TRUSTED_BAGS = 16  # a step of this many bags is normalised by its own statistics alone
 _MEMORY_BAGS = 640  # the running statistics reflect about this many of the latest bags
@@ -64,7 +65,7 @@ class BatchNormalisation(Bias):
 
     def _affine(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         gain = _START_SCALE * (self.release * self.log_scale).exp() * (variance + _EPSILON).rsqrt()
-        return gain, self.release * self.bias - gain * mean
+        return gain, _BIAS_PACE * self.release * self.bias - gain * mean
 
     def _observe(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Update the running statistics, and return those that this step is normalised by."""
