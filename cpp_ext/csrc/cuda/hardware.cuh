@@ -24,6 +24,12 @@ __device__ const Word& aligned(const void* address) {
     return *static_cast<const Word*>(address);
 }
 
+// One instruction, where the compiler may split a plain assignment into several.
+template <class Word>
+__device__ void store_word(void* global, Word word) {
+    __stwb(static_cast<Word*>(global), word);
+}
+
 // Within 2 units in the last place. Results below 2^-126 become 0.
 __device__ inline float fast_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

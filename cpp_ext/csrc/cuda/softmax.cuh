@@ -20,7 +20,7 @@ struct alignas(16) Moments {
     // Summarises score(i) over [0, count).
     template <class Score>
     __device__ static Moments measure(const Team& team, int count, float origin, Score score) {
-        const float mean = team.sum(count, [&](int i) { return score(i) - origin; }) / count;
+        const float mean = team.sum(count, [&](int i) { return score(i) - origin; }) * fast_reciprocal(count);
         const float squares = team.sum(count, [&](int i) {
             const float distance = score(i) - origin - mean;
             return distance * distance;
@@ -31,7 +31,8 @@ struct alignas(16) Moments {
     // Joins the Moments part(i) over [0, parts), which share an origin and hold `count` scores in all.
     template <class Part>
     __device__ static Moments merge(const Team& team, int parts, float count, Part part) {
-        const float mean = team.sum(parts, [&](int i) { return part(i).count * part(i).mean; }) / count;
+        const float mean =
+            team.sum(parts, [&](int i) { return part(i).count * part(i).mean; }) * fast_reciprocal(count);
         const float squares = team.sum(parts, [&](int i) {
             const float distance = part(i).mean - mean;
             return part(i).squares + part(i).count * distance * distance;
@@ -39,15 +40,16 @@ struct alignas(16) Moments {
         return {count, mean, squares, team.max(parts, [&](int i) { return part(i).max; })};
     }
 
-    __device__ float divisor() const { return fmaxf(count - 1, 1); }
-    __device__ float inverse_deviation() const { return rsqrtf(squares / divisor() + kVarianceFloor); }
+    __device__ float inverse_divisor() const { return fast_reciprocal(fmaxf(count - 1, 1)); }
+    __device__ float inverse_deviation() const { return rsqrtf(squares * inverse_divisor() + kVarianceFloor); }
 };
 
 // A score's weight before normalising: 1 for the bag's largest. The mean cancels in a softmax.
 class Exponential {
 public:
     __device__ Exponential(const Moments& bag, bool standardize, float temperature)
-        : max_(bag.max), rate_((standardize ? bag.inverse_deviation() : 1.0f) * kLog2E / temperature) {}
+        : max_(bag.max),
+          rate_((standardize ? bag.inverse_deviation() : 1.0f) * kLog2E * fast_reciprocal(temperature)) {}
 
     __device__ float operator()(float score) const { return fast_exp2((score - max_) * rate_); }
 

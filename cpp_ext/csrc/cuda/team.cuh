@@ -35,7 +35,6 @@ public:
             }
             return value;
         }
-#pragma unroll 1
         for (int step = size / 2; step > 0; step /= 2) value = combine(value, __shfl_xor_sync(mask(), value, step));
         return value;
     }

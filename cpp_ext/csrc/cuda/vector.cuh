@@ -30,14 +30,17 @@ public:
         for (int i = 0; i < N; ++i) floats[i] = static_cast<float>(elements[i]);
     }
 
-    __device__ static void store(T* target, const float* floats, float factor = 1.0f) {
+    __device__ static Vector pack(const float* floats, float factor = 1.0f) {
         T elements[N];
 #pragma unroll
         for (int i = 0; i < N; ++i) elements[i] = static_cast<T>(floats[i] * factor);
-        Word word;
-        memcpy(&word, elements, sizeof word);
-        aligned<Word>(target) = word;
+        Vector vector;
+        memcpy(&vector.word_, elements, sizeof elements);
+        return vector;
     }
+
+    __device__ void store_global(T* target) const { store_word(target, word_); }
+    __device__ void store_shared(T* target) const { aligned<Word>(target) = word_; }
 
 private:
     static constexpr int kBytes = N * sizeof(T);

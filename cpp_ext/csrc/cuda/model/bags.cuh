@@ -38,17 +38,22 @@ __device__ void for_each_score(const Network& net, int rows, Body body) {
 
 // Turns the scores of the tile's `bags` into weights.
 __device__ inline void weigh_bags(const Network& net, int bags) {
-    // Several heads give the threads enough to do, one each.
-    for_each_in_teams(net.heads == 1 ? 4 : 1, bags * net.heads, [&](const Team& team, int i) {
-        const int head = i % net.heads;
-        const Rows rows = rows_of_bag(net, i / net.heads);
+    const auto weigh = [&](const Team& team, int bag, int head) {
+        const Rows rows = rows_of_bag(net, bag);
         const int count = rows.end - rows.begin;
         const auto score = [&](int row) { return projected(net, net.scores, head, rows.begin + row); };
         const Exponential exponential(Moments::measure(team, count, score(0), score), net.standardize, net.temperature);
         float* weights = weights_of_head(net, head) + rows.begin;
-        const float normalizer = 1 / team.sum(count, [&](int row) { return weights[row] = exponential(score(row)); });
+        const float normalizer =
+            fast_reciprocal(team.sum(count, [&](int row) { return weights[row] = exponential(score(row)); }));
         team.for_each(count, [&](int row) { weights[row] *= normalizer; });
-    });
+    };
+    if (net.heads == 1) {
+        for_each_in_teams(4, bags, [&](const Team& team, int bag) { weigh(team, bag, 0); });
+    } else {
+        for_each_in_teams(1, bags * net.heads,
+                          [&](const Team& team, int i) { weigh(team, i / net.heads, i % net.heads); });
+    }
 }
 
 // Without the bias.
@@ -77,7 +82,7 @@ __device__ float pool_hidden(const Network& net, Rows rows, int column) {
 __device__ inline int write_softmax(const Team& team, const float* logits, int classes, float* result) {
     const float largest = team.max(classes, [&](int c) { return logits[c]; });
     const auto exponential = [&](int c) { return fast_exp2((logits[c] - largest) * kLog2E); };
-    const float top = 1 / team.sum(classes, exponential);
+    const float top = fast_reciprocal(team.sum(classes, exponential));
     int label = classes - 1;
     team.for_each(classes, [&](int c) {
         const float probability = result[c] = exponential(c) * top;

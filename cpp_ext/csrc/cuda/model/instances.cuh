@@ -23,6 +23,7 @@ __device__ constexpr float overflow_threshold() {
 }
 
 __device__ inline void start_copy(Shared target, const std::byte* source, int bytes) {
+#pragma unroll 1
     for (int at = threadIdx.x * 16; at < bytes; at += kTileThreads * 16) {
         copy_async(shared<std::byte>(target + at), source + at);
     }
@@ -97,7 +98,7 @@ public:
                     peak = fmaxf(peak, sums[i][c]);
                 }
                 Element* target = shared<Element>(output.at) + (first_row() + row(i)) * output.stride;
-                if (at < output.depth) Vector<Element, kRun>::store(target + at, sums[i] + j);
+                if (at < output.depth) Vector<Element, kRun>::pack(sums[i] + j).store_shared(target + at);
             }
         }
         // The gates would saturate and hide it. An fp32 infinity shows in the logits instead.

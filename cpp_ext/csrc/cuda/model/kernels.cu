@@ -11,12 +11,12 @@ struct Tile {
     int items;  // the bags, or the one long tile, that it stands for
 };
 
-// Packs as many of the bags [first, end) as fit, and leaves their starts in shared memory. Each thread checks
-// one bag's offsets before any is used. Returns a tile of no items if they are bad.
-__device__ Tile pack_bags(const Network& net, const Job& job, int64_t first, int64_t end) {
+// Packs as many of the `count` bags from `first` on as fit, and leaves their starts in shared memory. Each thread
+// checks one bag's offsets before any is used. Returns a tile of no items if they are bad.
+__device__ Tile pack_bags(const Network& net, const Job& job, int64_t first, int count) {
     const Batch& batch = job.batch;
     const int64_t bag = first + threadIdx.x, row = batch.offsets[first] - job.first_row;
-    const bool has_bag = bag < lesser(end, first + net.tile_rows);
+    const bool has_bag = static_cast<int>(threadIdx.x) < lesser(count, net.tile_rows);
     int64_t bag_end = 0;
     bool bad = false;
     if (has_bag) {
@@ -60,25 +60,27 @@ __device__ void prefetch_tile(const Network& net, const Batch& batch, int64_t ba
     }
 }
 
-// Block b takes the b-th equal share of the phase's bags or long tiles, one tile after another. One kernel
+// Block b takes the b-th `share` of the phase's bags or long tiles, one tile after another. One kernel
 // serves all three phases, so that the products are compiled once.
 template <class Product>
 __global__ void __launch_bounds__(kTileThreads, Product::kBlocksPerMultiprocessor)
-    run_tiles_kernel(const __grid_constant__ Network net, const __grid_constant__ Job job, const Phase phase) {
+    run_tiles_kernel(const __grid_constant__ Network net, const __grid_constant__ Job job, const Phase phase,
+                     const int share) {
     using Element = typename Product::Element;
     const bool short_bags = phase == Phase::short_bags;
-    const int64_t first = short_bags ? 0 : job.first_tile, items = short_bags ? job.batch.bags : job.end_tile - first;
-    const int64_t end = first + items * (blockIdx.x + 1) / gridDim.x;
+    const int64_t first = job.first_tile + int64_t{blockIdx.x} * share;
+    const int count = static_cast<int>(lesser<int64_t>(share, (short_bags ? job.batch.bags : job.end_tile) - first));
     start_copy(0, net.image, net.resident_bytes);
 
     Tile tile;
-    for (int64_t item = first + items * blockIdx.x / gridDim.x; item < end; item += tile.items) {
-        tile = short_bags ? pack_bags(net, job, item, end) : take_long_tile(job, item);
+    for (int done = 0; done < count; done += tile.items) {
+        const int64_t item = first + done;
+        tile = short_bags ? pack_bags(net, job, item, count - done) : take_long_tile(job, item);
         if (tile.items == 0) return;
         if (tile.rows == 0) continue;
         const float* instances = job.batch.instances + (tile.row - job.first_held_row) * net.features;
         load_instances<Element>(net, instances, tile.rows, job.findings);
-        if (short_bags && item + tile.items < end)
+        if (short_bags && done + tile.items < count)
             prefetch_tile(net, job.batch, item + tile.items, tile.row + tile.rows);
         run_layers<Product>(net, net.encoder_layers + (phase != Phase::long_sums), tile.rows, job.findings);
 
@@ -152,17 +154,20 @@ Kernels::Kernels(const Network& network) : network_(network) {
 }
 
 void Kernels::run_tiles(Phase phase, const Job& job, cudaStream_t stream) const {
-    int64_t blocks = std::min(job.end_tile - job.first_tile, resident_blocks_);
+    const int64_t items = phase == Phase::short_bags ? job.batch.bags : job.end_tile - job.first_tile;
+    if (items == 0) return;
+    int64_t blocks = resident_blocks_;
     if (phase == Phase::short_bags) {
         // A small call spreads thinly, for latency. A large one takes several waves, which evens out shares
         // of unequal bags, once a block has enough tiles to repay loading the weights.
         constexpr int64_t kTilesWorthABlock = 32, kMostWaves = 8;
         const int64_t tiles = job.batch.rows / network_.tile_rows;
         const int64_t waves = clamp(tiles / (kTilesWorthABlock * resident_blocks_), 1, kMostWaves);
-        blocks = std::min({job.batch.bags, job.batch.rows / kWarpRows + 1, waves * resident_blocks_});
+        blocks = std::min(job.batch.rows / kWarpRows + 1, waves * resident_blocks_);
     }
-    launch(tile_kernel(network_.precision), {blocks, kTileThreads, network_.shared_bytes}, stream, network_, job,
-           phase);
+    const int share = static_cast<int>(std::min<int64_t>(divide_up(items, blocks), INT32_MAX));
+    launch(tile_kernel(network_.precision), {divide_up(items, share), kTileThreads, network_.shared_bytes}, stream,
+           network_, job, phase, share);
 }
 
 void Kernels::finish_long_bags(const Job& job, const LongBag* bags, int64_t count, cudaStream_t stream) const {

@@ -26,16 +26,19 @@ struct FloatProduct {
 
     // `input` is the warp's first row, and `panel` is [depth, kPanelColumns]. `half` says which 64 columns.
     __device__ void add(const float* input, int stride, const float* panel, int half, int depth) {
+        const float* rows[kRows];
+#pragma unroll
+        for (int i = 0; i < kRows; ++i) rows[i] = input + row(i) * stride;
         panel += half * kWarpColumns;
 #pragma unroll 1
-        for (int first = 0; first < depth; first += 8) {
+        for (const float* end = panel + depth * kPanelColumns; panel != end; panel += 8 * kPanelColumns) {
 #pragma unroll
-            for (int step = 0; step < 8; step += 4) {
+            for (int first = 0; first < 8; first += 4) {
                 float a[kRows][4];
 #pragma unroll
-                for (int i = 0; i < kRows; ++i) Vector<float, 4>(input + row(i) * stride + first + step).unpack(a[i]);
+                for (int i = 0; i < kRows; rows[i++] += 4) Vector<float, 4>(rows[i]).unpack(a[i]);
 #pragma unroll
-                for (int k = 0; k < 4; ++k) add_outer_product(a, k, panel + (first + step + k) * kPanelColumns);
+                for (int k = 0; k < 4; ++k) add_outer_product(a, k, panel + (first + k) * kPanelColumns);
             }
         }
     }

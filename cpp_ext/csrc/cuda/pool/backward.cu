@@ -21,12 +21,9 @@ enum Sum { kSumAG, kSumAE, kSumAGE, kSums };
 // reading it back needs no barrier.
 template <class T, int N>
 __device__ void differentiate_rows(const PoolBackward& in, const Team& team, const Piece& piece, int64_t head) {
-    const int64_t stride = in.heads * in.width, start = (piece.begin * in.heads + head) * in.width;
-    const T* values = static_cast<const T*>(in.values) + start;
-    T* grad_values = static_cast<T*>(in.grad_values) + start;
     const T* grad_pooled = static_cast<const T*>(in.grad_pooled) + (piece.bag * in.heads + head) * in.width;
-    const Column weights(in.weights, in, piece, head);
-    const Column g(in.grad_scores, in, piece, head);
+    const auto weights = head_of(in.weights, in, piece, head);
+    const auto g = head_of(in.grad_scores, in, piece, head);
 
 #pragma unroll 1
     for (int first = 0; first < piece.rows; first += kRowsInFlight) {
@@ -34,18 +31,19 @@ __device__ void differentiate_rows(const PoolBackward& in, const Team& team, con
 #pragma unroll
         for (int i = 0; i < kRowsInFlight; ++i) a[i] = weights(lesser(first + i, piece.rows - 1));
 #pragma unroll 1
-        for (int64_t column = team.lane * N; column < in.width; column += team.size * N) {
-            const int64_t at = first * stride + column;
+        for (int column = team.lane * N; column < in.width; column += team.size * N) {
+            const auto values = column_of(static_cast<const T*>(in.values), in, piece, head, column);
+            const auto grad_values = column_of(static_cast<T*>(in.grad_values), in, piece, head, column);
             Vector<T, N> vectors[kRowsInFlight];
 #pragma unroll
             for (int i = 0; i < kRowsInFlight; ++i) {
-                if (first + i < piece.rows) vectors[i] = Vector<T, N>(values + at + i * stride);
+                if (first + i < piece.rows) vectors[i] = Vector<T, N>(values.at(first + i));
             }
             float gradient[N];
             Vector<T, N>(grad_pooled + column).unpack(gradient);
 #pragma unroll
             for (int i = 0; i < kRowsInFlight; ++i) {
-                if (first + i < piece.rows) Vector<T, N>::store(grad_values + at + i * stride, gradient, a[i]);
+                if (first + i < piece.rows) Vector<T, N>::pack(gradient, a[i]).store_global(grad_values.at(first + i));
                 float row[N];
                 vectors[i].unpack(row);
 #pragma unroll
@@ -60,14 +58,14 @@ __device__ void differentiate_rows(const PoolBackward& in, const Team& team, con
         }
     }
     if (in.grad_weights) {
-        const Column grad_weights(in.grad_weights, in, piece, head);
+        const auto grad_weights = head_of(in.grad_weights, in, piece, head);
         team.for_each(piece.rows, [&](int row) { g(row) += grad_weights(row); });
     }
 }
 
 __device__ Summary summarize(const PoolBackward& in, const Team& team, const Piece& piece, int64_t head) {
-    const Column scores(in.scores, in, piece, head), a(in.weights, in, piece, head);
-    const Column g(in.grad_scores, in, piece, head);
+    const auto scores = head_of(in.scores, in, piece, head), a = head_of(in.weights, in, piece, head);
+    const auto g = head_of(in.grad_scores, in, piece, head);
     Summary summary{};
     summary.sums[kSumAG] = team.sum(piece.rows, [&](int row) { return a(row) * g(row); });
     if (in.standardize) {
@@ -82,11 +80,12 @@ __device__ Summary summarize(const PoolBackward& in, const Team& team, const Pie
 // Turns g into grad_scores, given the summary of the whole bag.
 __device__ void differentiate_scores(const PoolBackward& in, const Team& team, const Piece& piece, int64_t head,
                                      const Summary& bag, float temperature) {
-    const Column scores(in.scores, in, piece, head), a(in.weights, in, piece, head);
-    const Column g(in.grad_scores, in, piece, head);
+    const auto scores = head_of(in.scores, in, piece, head), a = head_of(in.weights, in, piece, head);
+    const auto g = head_of(in.grad_scores, in, piece, head);
     const float origin = first_score(in, piece, head), r = in.standardize ? bag.moments.inverse_deviation() : 1;
-    const float slope = r * r * (bag.sums[kSumAGE] - bag.sums[kSumAG] * bag.sums[kSumAE]) / bag.moments.divisor();
-    const float factor = r / temperature;
+    const float slope =
+        r * r * (bag.sums[kSumAGE] - bag.sums[kSumAG] * bag.sums[kSumAE]) * bag.moments.inverse_divisor();
+    const float factor = r * fast_reciprocal(temperature);
     team.for_each(piece.rows, [&](int row) {
         const float through_variance = in.standardize ? slope * (scores(row) - origin - bag.moments.mean) : 0;
         g(row) = factor * (a(row) * (g(row) - bag.sums[kSumAG]) - through_variance);
@@ -94,15 +93,15 @@ __device__ void differentiate_scores(const PoolBackward& in, const Team& team, c
 }
 
 template <class T, int N>
-__global__ void __launch_bounds__(kPoolThreads) differentiate_pieces(const PoolBackward in, const PoolPlan plan) {
+__global__ void __launch_bounds__(kPoolThreads, kPoolBlocks)
+    differentiate_pieces(const PoolBackward in, const PoolPlan plan) {
     const Team team(plan.lanes);
     const Assignment own = plan.assign(in);
     plan.for_padding(in, own.task, [&](int64_t row) {
         const int64_t at = row * in.heads + own.head;
-        const float zeros[N] = {};
 #pragma unroll 1
         for (int64_t column = team.lane * N; column < in.width; column += team.size * N) {
-            Vector<T, N>::store(static_cast<T*>(in.grad_values) + at * in.width + column, zeros);
+            Vector<T, N>().store_global(static_cast<T*>(in.grad_values) + at * in.width + column);
         }
         if (team.lane == 0) in.grad_scores[at] = 0;
     });

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <stdexcept>
 
 #include "cuda/integers.h"
 #include "cuda/pool/pooling.h"
@@ -21,8 +22,12 @@
 namespace mipl::cuda {
 
 inline constexpr int kPoolThreads = 128;
+// Left to itself, the compiler saves registers by waiting for each load before it starts the next. Asking for
+// only this many blocks a multiprocessor lets it keep them all in flight.
+inline constexpr int kPoolBlocks = 6;
 // Enough warps to saturate the memory with one bag. Each piece reads the summaries of all the others.
 inline constexpr int kMostPieces = 1024;
+inline constexpr int64_t kLongestRow = UINT32_MAX / sizeof(float);
 
 // What the team of one slot and head leaves in the workspace.
 struct Summary {
@@ -61,6 +66,7 @@ struct PoolPlan : PoolContext {
     // `addresses` is the bitwise or of all the arrays of the problem's element type.
     PoolPlan(const PoolInputs& in, const PoolContext& context, uintptr_t addresses)
         : PoolContext(context), piece_rows(piece_rows_for(in.width)), slots(divide_up(in.instances, piece_rows)) {
+        if (in.heads * in.width > kLongestRow) throw std::invalid_argument("a row of values is too long for the GPU");
         const int widest = in.type == ElementType::float32 ? kWidest<float> : kWidest<__half>;
         vector = in.width % widest == 0 && addresses % 16 == 0 ? widest : 1;
         const uint64_t vectors = in.width == 0 ? kWarp : std::min<int64_t>(in.width / vector, kWarp);
@@ -73,7 +79,8 @@ struct PoolPlan : PoolContext {
 
     __device__ Assignment assign(const PoolInputs& in, int64_t slabs = 1) const {
         const uint64_t team = (uint64_t{blockIdx.x} * kPoolThreads + threadIdx.x) >> (__ffs(lanes) - 1);
-        const int64_t row = team / slabs, task = static_cast<uint64_t>(row) / in.heads;
+        const auto divide = [](uint64_t x, uint32_t by) { return by == 1 ? x : x / by; };
+        const int64_t row = divide(team, slabs), task = divide(row, in.heads);
         return {task, row - task * in.heads, static_cast<int64_t>(team) - row * slabs};
     }
 
@@ -159,19 +166,35 @@ private:
     }
 };
 
-// One head's column of an [N, H] array, from a piece's first row on.
+// One place in each of consecutive rows. The stride is kept in 32-bit bytes, which makes an address one
+// instruction.
 template <class T>
-class Column {
+class Strided {
 public:
-    __device__ Column(T* array, const PoolInputs& in, const Piece& piece, int64_t head)
-        : first_(array + piece.begin * in.heads + head), stride_(in.heads) {}
+    __device__ Strided(T* first, int64_t stride) : first_(first), stride_bytes_(stride * sizeof(T)) {}
 
-    __device__ T& operator()(int row) const { return first_[row * stride_]; }
+    __device__ T* at(uint32_t row) const {
+        using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
+        return reinterpret_cast<T*>(reinterpret_cast<Byte*>(first_) + uint64_t{row} * stride_bytes_);
+    }
+    __device__ T& operator()(uint32_t row) const { return *at(row); }
 
 private:
     T* first_;
-    int64_t stride_;
+    uint32_t stride_bytes_;
 };
+
+// One head of a piece, in an [N, H] array.
+template <class T>
+__device__ Strided<T> head_of(T* array, const PoolInputs& in, const Piece& piece, int64_t head) {
+    return {array + piece.begin * in.heads + head, in.heads};
+}
+
+// One column of one head of a piece, in an [N, H, C] array.
+template <class T>
+__device__ Strided<T> column_of(T* array, const PoolInputs& in, const Piece& piece, int64_t head, int64_t column) {
+    return {array + (piece.begin * in.heads + head) * in.width + column, in.heads * in.width};
+}
 
 // The origin of a bag's Moments. The bag must not be empty.
 __device__ inline float first_score(const PoolInputs& in, const Piece& piece, int64_t head) {

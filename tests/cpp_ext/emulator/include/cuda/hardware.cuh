@@ -24,6 +24,11 @@ Word& aligned(void* address) {
     return const_cast<Word&>(aligned<Word>(static_cast<const void*>(address)));
 }
 
+template <class Word>
+void store_word(void* global, Word word) {
+    aligned<Word>(global) = word;
+}
+
 inline const uint4& shared_word(const void* address) {
     const size_t at = static_cast<const std::byte*>(address) - shared_memory();
     if (at >= emulator::shared_bytes().size()) emulator::fail("an address is outside shared memory");
