@@ -31,6 +31,10 @@ def test_slots_find_their_bags_among_many(cuda_device, width):
     assert_matches_float64(*random_inputs(sizes, (width,), device=cuda_device))
 
 
+def test_bags_of_two_whose_gradient_terms_nearly_cancel(cuda_device):
+    assert_matches_float64(*random_inputs([2] * 100, (200,), device=cuda_device), temperature=0.5)
+
+
 def test_wide_rows_take_longer_pieces(cuda_device):
     assert_matches_float64(*random_inputs([300, 700], (1024,), dtype=torch.bfloat16, device=cuda_device))
 

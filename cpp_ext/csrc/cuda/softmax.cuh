@@ -40,8 +40,8 @@ struct alignas(16) Moments {
         return {count, mean, squares, team.max(parts, [&](int i) { return part(i).max; })};
     }
 
-    __device__ float inverse_divisor() const { return fast_reciprocal(fmaxf(count - 1, 1)); }
-    __device__ float inverse_deviation() const { return rsqrtf(squares * inverse_divisor() + kVarianceFloor); }
+    __device__ float divisor() const { return fmaxf(count - 1, 1); }
+    __device__ float inverse_deviation() const { return rsqrtf(squares * fast_reciprocal(divisor()) + kVarianceFloor); }
 };
 
 // A score's weight before normalising: 1 for the bag's largest. The mean cancels in a softmax.

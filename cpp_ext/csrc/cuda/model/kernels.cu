@@ -68,19 +68,18 @@ __global__ void __launch_bounds__(kTileThreads, Product::kBlocksPerMultiprocesso
                      const int share) {
     using Element = typename Product::Element;
     const bool short_bags = phase == Phase::short_bags;
-    const int64_t first = job.first_tile + int64_t{blockIdx.x} * share;
-    const int count = static_cast<int>(lesser<int64_t>(share, (short_bags ? job.batch.bags : job.end_tile) - first));
+    const int64_t end =
+        lesser(job.first_tile + (blockIdx.x + int64_t{1}) * share, short_bags ? job.batch.bags : job.end_tile);
     start_copy(0, net.image, net.resident_bytes);
 
     Tile tile;
-    for (int done = 0; done < count; done += tile.items) {
-        const int64_t item = first + done;
-        tile = short_bags ? pack_bags(net, job, item, count - done) : take_long_tile(job, item);
+    for (int64_t item = job.first_tile + int64_t{blockIdx.x} * share; item < end; item += tile.items) {
+        tile = short_bags ? pack_bags(net, job, item, static_cast<int>(end - item)) : take_long_tile(job, item);
         if (tile.items == 0) return;
         if (tile.rows == 0) continue;
         const float* instances = job.batch.instances + (tile.row - job.first_held_row) * net.features;
         load_instances<Element>(net, instances, tile.rows, job.findings);
-        if (short_bags && done + tile.items < count)
+        if (short_bags && item + tile.items < end)
             prefetch_tile(net, job.batch, item + tile.items, tile.row + tile.rows);
         run_layers<Product>(net, net.encoder_layers + (phase != Phase::long_sums), tile.rows, job.findings);
 

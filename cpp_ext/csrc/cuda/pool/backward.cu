@@ -15,7 +15,7 @@ namespace {
 constexpr int kRowsInFlight = 4;
 
 // The entries of Summary::sums.
-enum Sum { kSumAG, kSumAE, kSumAGE, kSums };
+enum Sum { kSumAG, kSumAE, kSumAGE };
 
 // Writes grad_values, and g. Row i's g is written by the lane that Team::for_each gives row i, so that
 // reading it back needs no barrier.
@@ -63,34 +63,55 @@ __device__ void differentiate_rows(const PoolBackward& in, const Team& team, con
     }
 }
 
-__device__ Summary summarize(const PoolBackward& in, const Team& team, const Piece& piece, int64_t head) {
-    const auto scores = head_of(in.scores, in, piece, head), a = head_of(in.weights, in, piece, head);
-    const auto g = head_of(in.grad_scores, in, piece, head);
-    Summary summary{};
-    summary.sums[kSumAG] = team.sum(piece.rows, [&](int row) { return a(row) * g(row); });
-    if (in.standardize) {
-        const float origin = first_score(in, piece, head);
-        summary.moments = Moments::measure(team, piece.rows, origin, scores);
-        summary.sums[kSumAE] = team.sum(piece.rows, [&](int row) { return a(row) * (scores(row) - origin); });
-        summary.sums[kSumAGE] = team.sum(piece.rows, [&](int row) { return a(row) * g(row) * (scores(row) - origin); });
+// The passes over a piece's g and scores.
+class ScoreGradients {
+public:
+    __device__ ScoreGradients(const PoolBackward& in, const Team& team, const Piece& piece, int64_t head)
+        : team_(team),
+          rows_(piece.rows),
+          standardize_(in.standardize),
+          origin_(first_score(in, piece, head)),
+          scores_(head_of(in.scores, in, piece, head)),
+          a_(head_of(in.weights, in, piece, head)),
+          grad_scores_(head_of(in.grad_scores, in, piece, head)) {
+        // Shifting g changes nothing in exact arithmetic. But the weights sum to 1 only within rounding, and
+        // in a tiny bag of near-equal scores r would magnify that times the common part of g.
+        if (standardize_ && !piece.is_long()) centre_ = sum_ag();
     }
-    return summary;
-}
 
-// Turns g into grad_scores, given the summary of the whole bag.
-__device__ void differentiate_scores(const PoolBackward& in, const Team& team, const Piece& piece, int64_t head,
-                                     const Summary& bag, float temperature) {
-    const auto scores = head_of(in.scores, in, piece, head), a = head_of(in.weights, in, piece, head);
-    const auto g = head_of(in.grad_scores, in, piece, head);
-    const float origin = first_score(in, piece, head), r = in.standardize ? bag.moments.inverse_deviation() : 1;
-    const float slope =
-        r * r * (bag.sums[kSumAGE] - bag.sums[kSumAG] * bag.sums[kSumAE]) * bag.moments.inverse_divisor();
-    const float factor = r * fast_reciprocal(temperature);
-    team.for_each(piece.rows, [&](int row) {
-        const float through_variance = in.standardize ? slope * (scores(row) - origin - bag.moments.mean) : 0;
-        g(row) = factor * (a(row) * (g(row) - bag.sums[kSumAG]) - through_variance);
-    });
-}
+    __device__ Summary summarize() const {
+        if (!standardize_) return {{}, {sum_ag(), 0, 0}};
+        return {Moments::measure(team_, rows_, origin_, scores_),
+                {sum_ag(), team_.sum(rows_, [&](int row) { return a_(row) * e(row); }),
+                 team_.sum(rows_, [&](int row) { return a_(row) * g(row) * e(row); })}};
+    }
+
+    // Turns g into grad_scores, given the summary of the whole bag.
+    __device__ void finish(const Summary& bag, float temperature) const {
+        const float covariance = bag.sums[kSumAGE] - bag.sums[kSumAG] * bag.sums[kSumAE];
+        // A true division: in a bag of two, the terms below all but cancel.
+        const float slope = covariance / (bag.moments.squares + kVarianceFloor * bag.moments.divisor());
+        const float factor = (standardize_ ? bag.moments.inverse_deviation() : 1) * fast_reciprocal(temperature);
+        team_.for_each(rows_, [&](int row) {
+            const float through_variance = standardize_ ? slope * (e(row) - bag.moments.mean) : 0;
+            grad_scores_(row) = factor * (a_(row) * (g(row) - bag.sums[kSumAG]) - through_variance);
+        });
+    }
+
+private:
+    __device__ float e(int row) const { return scores_(row) - origin_; }
+    __device__ float g(int row) const { return grad_scores_(row) - centre_; }
+    __device__ float sum_ag() const {
+        return team_.sum(rows_, [&](int row) { return a_(row) * g(row); });
+    }
+
+    Team team_;
+    int rows_;
+    bool standardize_;
+    float origin_, centre_ = 0;
+    Strided<const float> scores_, a_;
+    Strided<float> grad_scores_;
+};
 
 template <class T, int N>
 __global__ void __launch_bounds__(kPoolThreads, kPoolBlocks)
@@ -109,12 +130,10 @@ __global__ void __launch_bounds__(kPoolThreads, kPoolBlocks)
     if (piece.rows == 0) return;
 
     differentiate_rows<T, N>(in, team, piece, own.head);
-    const Summary summary = summarize(in, team, piece, own.head);
-    if (!piece.is_long()) {
-        differentiate_scores(in, team, piece, own.head, summary, plan.temperature_of(in));
-    } else if (team.lane == 0) {
-        plan.summary(in, own.task, own.head) = summary;
-    }
+    const ScoreGradients gradients(in, team, piece, own.head);
+    const Summary summary = gradients.summarize();
+    if (!piece.is_long()) return gradients.finish(summary, plan.temperature_of(in));
+    if (team.lane == 0) plan.summary(in, own.task, own.head) = summary;
 }
 
 __global__ void __launch_bounds__(kPoolThreads) finish_long_bags(const PoolBackward in, const PoolPlan plan) {
@@ -122,10 +141,9 @@ __global__ void __launch_bounds__(kPoolThreads) finish_long_bags(const PoolBackw
     const Assignment own = plan.assign(in);
     const Piece piece = plan.piece_of_slot(in, team, own.task);
     if (piece.count == 0) return;
-    Summary bag{plan.merge_moments(in, team, own, piece), {}};
-#pragma unroll
-    for (int which = 0; which < kSums; ++which) bag.sums[which] = plan.merge_sum(in, team, own, piece, which);
-    differentiate_scores(in, team, piece, own.head, bag, plan.temperature_of(in));
+    const auto merged = [&](Sum which) { return plan.merge_sum(in, team, own, piece, which); };
+    const Summary bag{plan.merge_moments(in, team, own, piece), {merged(kSumAG), merged(kSumAE), merged(kSumAGE)}};
+    ScoreGradients(in, team, piece, own.head).finish(bag, plan.temperature_of(in));
 }
 
 }  // namespace
