@@ -17,7 +17,6 @@ from mipl_runtime.classifier import Classifier
 from mipl_runtime.console import Version, run_command, say
 from mipl_runtime.errors import InputError, naming
 from mipl_runtime.files import replacing
-from mipl_runtime.generators import check_same_generator, parse_generator
 from mipl_runtime.model_file import file_sha256
 from mipl_runtime.readers import read_bags
 from mipl_runtime.readers.images import holds_images, read_images
@@ -53,12 +52,9 @@ def infer(
         warnings.warn(
             f"{model} was not exported from the present {checkpoint}: run mipl-export again", stacklevel=1
         )
-    if holds_images(data):
-        bags = _read_images(data, classifier, model, device)
-    else:
-        bags = read_bags(data)
-        with naming(data):
-            check_same_generator(bags.generator, classifier.generator)
+    bags = (
+        _read_images(data, classifier, model, device) if holds_images(data) else _read_file(data, classifier)
+    )
 
     with naming(data), naming_bags(bags.ids):
         start = time.perf_counter()
@@ -86,7 +82,19 @@ def infer(
         _score_by_folder(bags.ids, classifier.classes, prediction.labels)
 
 
+def _read_file(data: Path, classifier: Classifier) -> Bags:
+    bags = read_bags(data)
+    if bags.generator != classifier.generator:
+        from mipl_runtime.generators import check_same_generator
+
+        with naming(data):
+            check_same_generator(bags.generator, classifier.generator)
+    return bags
+
+
 def _read_images(data: Path, classifier: Classifier, model: Path, device: str) -> Bags:
+    from mipl_runtime.generators import parse_generator
+
     with naming(model):
         if classifier.generator is None:
             raise InputError("takes bag files only: its bags did not come from images by `mipl-data build`")

@@ -1,9 +1,10 @@
-"""Images in, a bag for each out."""
+"""Images in, a bag for each out. The generators are imported on use: most runs read bag files."""
 
 import os
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from mipl_runtime.arrays import offsets_from_sizes
 from mipl_runtime.bags import Bags
 from mipl_runtime.errors import InputError, needing
 from mipl_runtime.files import StrPath
-from mipl_runtime.generators import Generator, Timm, parse_generator
+
+if TYPE_CHECKING:
+    from mipl_runtime.generators import Generator
 
 _SUFFIXES = {
     ".jpg",
@@ -78,7 +81,7 @@ def _walk(folder: Path, parents: frozenset[Path]) -> Iterator[Path]:
 
 def read_images(
     path: StrPath,
-    generator: Generator | str,
+    generator: "Generator | str",
     *,
     names: Sequence[str] | None = None,
     jobs: int | None = None,
@@ -89,6 +92,8 @@ def read_images(
     `generator` may be the JSON text that a model or other bags carry. `names` picks images of the folder.
     `jobs` is the number of processes, by default one a core. `device` is where a timm encoder runs.
     """
+    from mipl_runtime.generators import Generator, Timm, parse_generator
+
     folder = Path(path)
     if not folder.is_dir():
         folder, names = folder.parent, [folder.name]

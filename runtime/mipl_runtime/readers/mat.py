@@ -1,6 +1,6 @@
 """The layout of the official MIPL archives: `data`, a cell array with a row for each bag."""
 
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,8 @@ def read_variables(file: BinaryIO, names: list[str]) -> dict[str, Any]:
     from scipy.io import loadmat  # slow to import, and most runs never need it
 
     try:
-        variables: dict[str, Any] = loadmat(file, variable_names=names)
+        # SciPy reads an open file, though its stubs admit only paths.
+        variables: dict[str, Any] = loadmat(cast(Any, file), variable_names=names)
     except NotImplementedError:
         raise InputError("is a MATLAB 7.3 file: save it again with save(..., '-v7')") from None
     except Exception as error:  # SciPy's parser reports damage with a dozen unrelated types
