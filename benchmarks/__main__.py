@@ -1,0 +1,55 @@
+"""`make bench`: every benchmark on every device at hand, as tables and as JSON."""
+
+import argparse
+import os
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks import inference, pooling, process, training
+from mipl_runtime.backends.onnxruntime import library
+from mipl_training.run_folder import make_folder, write_json
+
+# Training comes last, since it changes how the process allocates memory.
+PARTS = {"pooling": pooling, "inference": inference, "process": process, "training": training}
+
+
+def _machine() -> dict[str, Any]:
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "cpu": name[1] if name else platform.machine(),
+        "cores": len(os.sched_getaffinity(0)),
+        "instruction_set": torch.backends.cpu.get_cpu_capability(),
+        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "onnxruntime": library().__version__,
+        **{package: version(package) for package in ("torch", "numpy")},
+    }
+
+
+def main() -> None:
+    devices = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--device", nargs="+", choices=devices, default=devices)
+    parser.add_argument("--json", type=Path, default=Path("results/bench.json"))
+    arguments = parser.parse_args()
+    make_folder(arguments.json.parent)
+    report: dict[str, Any] = {"machine": _machine()}
+    print(report["machine"])
+    if "cuda" in arguments.device:
+        library().preload_dlls()
+    for name in sorted(arguments.only, key=list(PARTS).index):
+        for device in arguments.device:
+            rows = PARTS[name].run(device)
+            print(f"\n{name} on {device}\n\n{PARTS[name].format_table(rows)}", flush=True)
+            report.setdefault(name, []).extend(rows)
+            write_json(arguments.json, report)
+    print(f"\nwrote {arguments.json}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""The models and bags that the benchmarks time."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mipl_export.export import convert
+from mipl_runtime import Bags
+from mipl_runtime.arrays import offsets_from_sizes
+from mipl_runtime.model_file import Precision
+from mipl_training import Checkpoint, defaults
+from mipl_training.datasets.recipe import uniform_candidates
+from mipl_training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Shape:
+    width: int
+    classes: int
+    sizes: tuple[int, int]
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+SHAPES = {
+    "design": Shape(6, 7, (3, 6)),
+    "class-wise": Shape(6, 7, (3, 6), {"heads": "class", "standardize": False}),
+    "birdsong": Shape(38, 13, (25, 76)),
+    "slide": Shape(1024, 7, (2_000, 14_000), {"embedding_width": 512, "attention_width": 128}),
+}
+
+
+def make_bags(shape: Shape, count: int, seed: int = 0, sizes: tuple[int, int] | None = None) -> Bags:
+    """Gaussian instances, of which each bag's first is shifted towards its class."""
+    random = np.random.default_rng(seed)
+    low, high = sizes or shape.sizes
+    offsets = offsets_from_sizes(random.integers(low, high + 1, count))
+    labels = random.integers(shape.classes, size=count)
+    instances = random.standard_normal((offsets[-1], shape.width), np.float32)
+    instances[offsets[:-1]] += (
+        2 * np.random.default_rng(0).standard_normal((shape.classes, shape.width))[labels]
+    )
+    return Bags.from_arrays(
+        instances, offsets, candidates=uniform_candidates(labels, shape.classes, 1, random)
+    )
+
+
+@cache
+def trained(name: str) -> Checkpoint:
+    """Briefly trained, since the share of zero activations, and so our speed, depends on the weights."""
+    bags = make_bags(SHAPES[name], 512, seed=1, sizes=(3, 6))
+    trainer = Trainer(bags, defaults.resolve(bags, epochs=20, **SHAPES[name].settings), torch.device("cpu"))
+    while not trainer.finished:
+        trainer.start_epoch()
+        trainer.finish_epoch()
+    return Checkpoint(trainer.model, bags.class_names())
+
+
+def model_path(name: str, precision: Precision, folder: Path) -> Path:
+    path = folder / f"{name}-{precision}.onnx"
+    if not path.exists():
+        path.write_bytes(convert(trained(name), precision).to_bytes())
+    return path
