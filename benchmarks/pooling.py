@@ -1,16 +1,13 @@
-"""Attention pooling beside what PyTorch offers: `python -m benchmarks.pooling [--device cuda]`.
+"""Attention pooling beside what PyTorch offers.
 
 Peers get each row's bag number for free, while ours works from the offsets alone. The memory floor is the
 bytes that a pass must move, at the best rate of a copy and a sum over the same values. Unlike the
 contenders, those two allocate nothing, so on a CPU the floor leaves out the cost of fresh pages.
 """
 
-import argparse
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from benchmarks.timing import time_contenders
+from benchmarks.timing import markdown, time_contenders
 from mipl_ext.ops import attention_pool
 
 Pool = Callable[[Tensor, Tensor], Tensor]
@@ -163,24 +160,9 @@ def run(device: str) -> list[dict[str, Any]]:
 def format_table(rows: list[dict[str, Any]]) -> str:
     """The rows as a Markdown table of microseconds: median, then 99th percentile in brackets."""
     header = ["Workload", "Pass", *rows[0]["timings"], "Floor", "Ours / floor", "Best peer / ours"]
-    lines = [header, ["---"] * len(header)]
+    lines = [header]
     for row in rows:
         times = [f"{t['median_us']:,.0f} ({t['p99_us']:,.0f})" for t in row["timings"].values()]
         ratios = [f"{row['times_floor']:.2f}", f"{row['speedup']:.1f}"]
         lines.append([row["workload"], row["pass"], *times, f"{row['floor_us']:,.0f}", *ratios])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--json", type=Path, help="also write the rows to this file")
-    arguments = parser.parse_args()
-    rows = run(arguments.device)
-    print(format_table(rows))
-    if arguments.json:
-        arguments.json.write_text(json.dumps(rows, indent=2))
-
-
-if __name__ == "__main__":
-    main()
+    return markdown(lines)

@@ -89,3 +89,9 @@ def _sample_on_stream(call: Call, seconds: float) -> list[float]:
         event.record()
     stream.synchronize()
     return [earlier.elapsed_time(later) * 1e3 for earlier, later in itertools.pairwise(events)]
+
+
+def markdown(lines: list[list[str]]) -> str:
+    """A table whose first line is its header."""
+    header, *body = lines
+    return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *body])

@@ -8,6 +8,7 @@ import typer
 from mipl_runtime.bags import Bags
 from mipl_runtime.console import Version, run_command, say
 from mipl_runtime.errors import InputError, naming
+from mipl_runtime.generators import check_same_generator
 from mipl_runtime.readers import read_bags
 from mipl_training import defaults, metrics, run_folder
 from mipl_training.cli.options import Device, with_settings
@@ -91,6 +92,7 @@ def _divide(data: str, split: str, test: Path | None) -> tuple[Bags, Bags | None
             raise InputError(
                 f"instances have {held_out.width} features, but those of {data} have {training.width}"
             )
+        check_same_generator(held_out.generator, training.generator)
         return training, held_out.with_classes(training.class_names())
 
 
