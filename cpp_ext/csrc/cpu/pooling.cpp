@@ -71,7 +71,7 @@ void zero_padding(const PoolInputs& p, void* array, int64_t bytes_per_row) {
     if (used < size) std::memset(static_cast<char*>(array) + used, 0, size - used);
 }
 
-// A large result is fresh from the kernel, and faulting it in by 4 KiB pages takes longer than computing it.
+// A large result is fresh from the kernel, and faulting it in by 4 KiB pages takes as long as computing it.
 void prefer_huge_pages([[maybe_unused]] void* array, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
     constexpr uintptr_t kHugePage = 2 << 20;
