@@ -278,8 +278,9 @@ def test_device_results_are_recycled_but_never_copied(make_model, to_device):
 def test_producers_are_asked_to_order_the_default_stream(make_model, to_device):
     weights = random_weights(**SHAPES["odd"])
     bags = to_device(*random_bags(weights, [3]))
-    make_model(weights).predict_device(*bags, False, 0)
-    assert [array.streams for array in bags] == [[1]] * 3
+    for stream in (0, 1):
+        make_model(weights).predict_device(*bags, False, stream)
+    assert [array.streams for array in bags] == [[1, 1]] * 3
 
 
 @pytest.mark.gpu

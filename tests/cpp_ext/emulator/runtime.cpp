@@ -43,9 +43,12 @@ cudaError_t report(std::string fault) {
     return cudaErrorLaunchFailure;
 }
 
+// Null, or cudaStreamLegacy.
+bool is_default(cudaStream_t stream) { return reinterpret_cast<uintptr_t>(stream) <= 1; }
+
 cudaError_t enqueue(cudaStream_t stream, std::function<std::string()> work) {
     const std::lock_guard lock(mutex);
-    if (!stream) return report(work());
+    if (is_default(stream)) return report(work());
     if (!streams.contains(stream)) return report("unknown stream");
     stream->work.push_back(std::move(work));
     return cudaSuccess;
@@ -95,7 +98,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     const std::lock_guard lock(mutex);
-    if (!stream) return cudaSuccess;
+    if (is_default(stream)) return cudaSuccess;
     for (const auto& work : std::exchange(stream->work, {})) {
         if (const cudaError_t status = report(work())) return status;
     }
