@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from benchmarks import peers, workloads
 from benchmarks.timing import markdown, time_contenders
@@ -65,7 +66,7 @@ def _floor_us(case: Case, model: ModelFile, bags: Bags, device: str) -> float | 
 
 
 def _on_host(array: Any) -> Any:
-    return array if isinstance(array, np.ndarray) else torch.from_dlpack(array).cpu().numpy()
+    return array if isinstance(array, np.ndarray) else from_dlpack(array).cpu().numpy()
 
 
 def _measure(case: Case, device: str, folder: Path) -> dict[str, Any]:

@@ -40,7 +40,7 @@ def _batches(bags: Bags, budget: int) -> list[Tensors]:
     batches: list[Tensors] = []
     for chunk, rows in batching.chunks(bags.offsets, budget):
         batch = batching.Batch(chunk, rows, bags.offsets[chunk.start : chunk.stop + 1] - rows.start)
-        batches.append({"instances": bags.instances[rows], "rows": batch.rows()})
+        batches.append({"instances": np.asarray(bags.instances[rows]), "rows": batch.rows()})
     return batches
 
 
@@ -77,9 +77,9 @@ def _lone_bag_graph(model: ModelFile) -> bytes:
 
 
 def onnxruntime_peers(model: ModelFile, bags: Bags, device: str) -> dict[str, Peer]:
-    lone = [
-        {"instances": rows, "degrees": np.float32([max(len(rows) - 1, 1)])}
-        for rows in np.split(bags.instances, bags.offsets[1:-1] if len(bags) <= 64 else [])
+    lone: list[Tensors] = [
+        {"instances": rows, "degrees": np.array([max(len(rows) - 1, 1)], np.float32)}
+        for rows in np.split(np.asarray(bags.instances), bags.offsets[1:-1] if len(bags) <= 64 else [])
     ]
     gathered = model.part(["probabilities"])
     forms = {"gather": (gathered, _batches(bags, len(bags.instances)))}

@@ -13,7 +13,7 @@ from mipl_runtime import Bags
 from mipl_runtime.arrays import offsets_from_sizes
 from mipl_runtime.model_file import Precision
 from mipl_training import Checkpoint, defaults
-from mipl_training.datasets.recipe import uniform_candidates
+from mipl_training.datasets.candidates import simulate_candidates
 from mipl_training.trainer import Trainer
 
 
@@ -43,9 +43,8 @@ def make_bags(shape: Shape, count: int, seed: int = 0, sizes: tuple[int, int] | 
     instances[offsets[:-1]] += (
         2 * np.random.default_rng(0).standard_normal((shape.classes, shape.width))[labels]
     )
-    return Bags.from_arrays(
-        instances, offsets, candidates=uniform_candidates(labels, shape.classes, 1, random)
-    )
+    bags = Bags.from_arrays(instances, offsets, labels=labels, classes=range(shape.classes))
+    return simulate_candidates(bags, "uniform", 1, seed)
 
 
 @cache
@@ -53,10 +52,7 @@ def trained(name: str) -> Checkpoint:
     """Briefly trained, since the share of zero activations, and so our speed, depends on the weights."""
     bags = make_bags(SHAPES[name], 512, seed=1, sizes=(3, 6))
     trainer = Trainer(bags, defaults.resolve(bags, epochs=20, **SHAPES[name].settings), torch.device("cpu"))
-    while not trainer.finished:
-        trainer.start_epoch()
-        trainer.finish_epoch()
-    return Checkpoint(trainer.model, bags.class_names())
+    return Checkpoint(trainer.run(), bags.class_names())
 
 
 def model_path(name: str, precision: Precision, folder: Path) -> Path:

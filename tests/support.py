@@ -5,6 +5,7 @@ import sys
 import warnings
 from dataclasses import dataclass
 
+import h5py
 import numpy as np
 import torch
 
@@ -42,6 +43,26 @@ def make_bags(count=160, *, seed=0, width=6, sizes=(3, 6), shares=(1, 1, 1, 1)):
     return Bags.from_arrays((instances + 4) * scales, offsets, **arrays)
 
 
+def write_h5(path, extractor=None, **arrays):
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+        if extractor:
+            file.attrs["extractor"] = extractor
+
+
+def write_cohort(bags, folder, extractor=None):
+    """A file for each bag, with its instances on a grid three tiles wide."""
+    folder.mkdir(exist_ok=True)
+    for name, rows in zip(bags.ids, np.split(bags.instances, bags.offsets[1:-1]), strict=True):
+        write_h5(
+            folder / f"{name}.h5",
+            extractor,
+            features=rows,
+            coords=256 * np.c_[np.divmod(range(len(rows)), 3)],
+        )
+    return folder
+
+
 def start_trainer(bags, device=CPU, padded=False, **chosen):
     return Trainer(bags, defaults.resolve(bags, **chosen), device, padded=padded)
 
@@ -54,7 +75,7 @@ def run_epochs(trainer, count=None):
 
 
 def train(bags, device=CPU, **chosen):
-    return Checkpoint(run_epochs(start_trainer(bags, device, **chosen)).model, bags.class_names())
+    return Checkpoint(start_trainer(bags, device, **chosen).run(), bags.class_names())
 
 
 def accuracy(predictor, bags):
@@ -68,6 +89,7 @@ def same_weights(first, second):
 COMMANDS = {
     "mipl-train": "mipl_training.cli.train",
     "mipl-eval": "mipl_training.cli.evaluate",
+    "mipl-data": "mipl_training.cli.data",
     "mipl-export": "mipl_export.cli",
     "mipl-infer": "mipl_runtime.cli",
 }

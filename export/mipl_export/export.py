@@ -41,6 +41,8 @@ def convert(checkpoint: Checkpoint, precision: Precision = "fp32", sha256: str =
         precision,
         sha256,
         checkpoint.generator,
+        checkpoint.extractor,
+        checkpoint.calibration,
         stored_probes(checkpoint),
     )
     return ModelFile.from_bytes(draft.to_bytes())

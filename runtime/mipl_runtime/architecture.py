@@ -26,7 +26,8 @@ class Architecture:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Architecture":
-        return cls(**fields | {name: tuple(fields[name]) for name in ("channels", "layers")})
+        fields = fields | {name: tuple(fields[name]) for name in ("channels", "layers")}
+        return cls(**fields)
 
     @property
     def embedding_width(self) -> int:

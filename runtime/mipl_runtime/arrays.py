@@ -20,6 +20,8 @@ def as_numbers(value: ArrayLike, name: str, shape: str) -> NDArray[Any]:
     """`value` as a real array with as many axes as `shape`, which reads like "[N, d]"."""
     try:
         array = np.asarray(value)
+    except InputError:  # from instances that were still on disk
+        raise
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{name} must be an array {shape}: {first_line(error)}") from None
     if array.dtype.kind not in "biuf":
@@ -40,7 +42,8 @@ def as_integers(value: ArrayLike, name: str, shape: str) -> Indices:
     return np.ascontiguousarray(array, dtype=np.int64)
 
 
-def check_offsets(offsets: ArrayLike, instance_count: int) -> Indices:
+def convert_offsets(offsets: ArrayLike, instance_count: int) -> Indices:
+    """Int64 offsets [B + 1] that run from 0 to `instance_count` and never fall."""
     bounds = as_integers(offsets, "offsets", "[B + 1]")
     if len(bounds) == 0 or bounds[0] != 0:
         raise InputError("offsets must start at 0: they are [0, *cumsum(bag sizes)]")
@@ -49,44 +52,55 @@ def check_offsets(offsets: ArrayLike, instance_count: int) -> Indices:
         raise BagError(bag, f"has offsets that fall from {bounds[bag]} to {bounds[bag + 1]}")
     if bounds[-1] != instance_count:
         raise InputError(f"offsets end at {bounds[-1]}, but there are {instance_count} instances")
+    return bounds
+
+
+def check_offsets(offsets: ArrayLike, instance_count: int) -> Indices:
+    """As `convert_offsets`, and no bag is empty."""
+    bounds = convert_offsets(offsets, instance_count)
     if (empty := bounds[1:] == bounds[:-1]).any():
         raise BagError(int(empty.argmax()), "is empty")
     return bounds
 
 
-def convert_instances(instances: ArrayLike, offsets: ArrayLike, width: int | None) -> tuple[Floats, Indices]:
-    """Float32 instances [N, d] in C order, and int64 offsets [B + 1] of bags that are not empty."""
-    given = as_numbers(instances, "instances", "[N, d]")
-    if width is not None and given.shape[1] != width:
-        raise InputError(f"instances have {given.shape[1]} features, but the model takes {width}")
-    if given.shape[1] == 0:
+def check_width(found: int, width: int | None) -> None:
+    if width not in (None, found):
+        raise InputError(f"instances have {found} features, but the model takes {width}")
+    if found == 0:
         raise InputError("instances have no features")
-    bounds = check_offsets(offsets, len(given))
+
+
+def convert_instances(instances: ArrayLike, width: int | None = None) -> Floats:
+    """Float32 [N, d] in C order."""
+    given = as_numbers(instances, "instances", "[N, d]")
+    check_width(given.shape[1], width)
     with np.errstate(over="ignore"):
-        return np.ascontiguousarray(given, dtype=np.float32), bounds
+        return np.ascontiguousarray(given, dtype=np.float32)
 
 
 def check_instances(
     instances: ArrayLike, offsets: ArrayLike, width: int | None = None
 ) -> tuple[Floats, Indices]:
-    """As `convert_instances`, and every value is finite."""
-    rows, bounds = convert_instances(instances, offsets, width)
+    """Finite float32 instances, and the offsets of bags that are not empty."""
+    rows = convert_instances(instances, width)
+    bounds = check_offsets(offsets, len(rows))
     step = max(1, _SCAN_ELEMENTS // rows.shape[1])
     for start in range(0, len(rows), step):
         if not (finite := np.isfinite(rows[start : start + step])).all():
             row, feature = divmod(start * rows.shape[1] + int(finite.argmin()), rows.shape[1])
-            bag, value = (
-                int(np.searchsorted(bounds, row, side="right")) - 1,
-                np.asarray(instances)[row, feature],
+            bag = int(np.searchsorted(bounds, row, side="right")) - 1
+            raise BagError(
+                bag, describe_fault(np.asarray(instances)[row, feature], row - bounds[bag], feature)
             )
-            what = (
-                "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, beyond float32,"
-            )
-            raise BagError(bag, f"has {what} in instance {row - bounds[bag]}, feature {feature}")
     return rows, bounds
 
 
-def check_candidates(candidates: ArrayLike, bag_count: int, class_count: int | None = None) -> Mask:
+def describe_fault(value: float, instance: int, feature: int) -> str:
+    what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, beyond float32,"
+    return f"has {what} in instance {instance}, feature {feature}"
+
+
+def convert_candidates(candidates: ArrayLike, bag_count: int, class_count: int | None = None) -> Mask:
     given = as_numbers(candidates, "candidates", "[B, k]")
     expected = [bag_count, given.shape[1] if class_count is None else class_count]
     if list(given.shape) != expected:
@@ -94,6 +108,12 @@ def check_candidates(candidates: ArrayLike, bag_count: int, class_count: int | N
     mask = np.ascontiguousarray(given, dtype=np.bool_)
     if given.dtype != np.bool_ and (other := (given != mask).any(axis=1)).any():
         raise BagError(int(other.argmax()), "has candidates other than 0 and 1: give one flag for each class")
+    return mask
+
+
+def check_candidates(candidates: ArrayLike, bag_count: int, class_count: int | None = None) -> Mask:
+    """As `convert_candidates`, and no set is empty."""
+    mask = convert_candidates(candidates, bag_count, class_count)
     if not (some := mask.any(axis=1)).all():
         raise BagError(int(some.argmin()), "has an empty candidate set")
     return mask

@@ -2,67 +2,63 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from mipl_runtime import arrays
-from mipl_runtime.arrays import Floats, Indices, Mask, Texts
-from mipl_runtime.errors import BagError, InputError
+from mipl_runtime import arrays, limits
+from mipl_runtime.arrays import Indices, Mask, Texts
+from mipl_runtime.errors import BagError, InputError, naming
+from mipl_runtime.feature_files import read_coords
+from mipl_runtime.file_rows import FileRows, Rows
 from mipl_runtime.files import StrPath, replacing
 
 BAG_FILE_VERSION = 1
+OPTIONAL_ARRAYS = ("ids", "candidates", "labels", "classes", "groups", "coords", "generator", "extractor")
+UNKNOWN = -1  # the label of a bag whose true class is not known
+
+
+class Skipped(NamedTuple):
+    position: int  # in the input
+    id: str
+    reason: str
 
 
 @dataclass(frozen=True, eq=False)
 class Bags:
     """Bag `i` is `instances[offsets[i]:offsets[i + 1]]`. Make one with `Bags.from_arrays` or `read_bags`."""
 
-    instances: Floats  # [N, d]
+    instances: Rows  # [N, d]; for a folder of files, a stand-in that `numpy.asarray` reads
     offsets: Indices  # [B + 1]
     ids: Texts  # [B]
     candidates: Mask | None = None  # [B, k]
-    labels: Indices | None = None  # [B], from 0
+    labels: Indices | None = None  # [B], from 0; -1 where unknown
     classes: Texts | None = None  # [k]; without names, classes are known by position
     groups: Texts | None = None  # [B]
-    coords: np.ndarray[Any, Any] | None = None  # [N, 2]
+    coords: NDArray[Any] | None = None  # [N, 2]
     generator: str | None = None  # JSON: how the bags were made from images, if they were
+    extractor: str | None = None  # what the features come from, if the files say
+    skipped: tuple[Skipped, ...] = ()  # the bad bags that `read_bags` was told to leave out
 
-    @classmethod
-    def from_arrays(
-        cls,
-        instances: ArrayLike,
-        offsets: ArrayLike,
-        *,
-        ids: ArrayLike | None = None,
-        candidates: ArrayLike | None = None,
-        labels: ArrayLike | None = None,
-        classes: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        coords: ArrayLike | None = None,
-        generator: ArrayLike | None = None,
-    ) -> "Bags":
-        """Check and convert the arrays of a bag file. Ids default to the bags' positions."""
-        count = len(arrays.as_numbers(offsets, "offsets", "[B + 1]")) - 1
-        if count < 1:
-            raise InputError("there are no bags")
-        names = _numerals(count) if ids is None else _texts(ids, "ids", count)
-        with naming_bags(names):
-            rows, bounds = arrays.check_instances(instances, offsets)
-            class_names = None if classes is None else _class_names(classes)
-            class_count = None if class_names is None else len(class_names)
-            mask = None if candidates is None else arrays.check_candidates(candidates, count, class_count)
-            class_count = class_count if mask is None else mask.shape[1]
-            truth = None if labels is None else _labels(labels, count, class_count)
-        points = None if coords is None else arrays.as_numbers(coords, "coords", "[N, 2]")
-        if points is not None and points.shape != (len(rows), 2):
-            raise InputError(f"coords must have shape {[len(rows), 2]}, not {list(points.shape)}")
-        group_names = None if groups is None else _texts(groups, "groups", count)
-        settings = None if generator is None else str(_texts(np.ravel(generator), "generator", 1)[0])
-        return cls(rows, bounds, names, mask, truth, class_names, group_names, points, settings)
+    @staticmethod
+    def from_arrays(instances: ArrayLike, offsets: ArrayLike, **optional: ArrayLike | None) -> "Bags":
+        """Check and convert the arrays of a bag file, by their names there. Ids default to positions."""
+        bags = assemble(instances, offsets, **optional)
+        with naming_bags(bags.ids):
+            bags.check()
+        return bags
+
+    def check(self) -> None:
+        """Raise `BagError` for the first bag that cannot be used. Files on disk are checked as they are read."""
+        if isinstance(self.instances, FileRows):
+            arrays.check_offsets(self.offsets, len(self.instances))
+        else:
+            arrays.check_instances(self.instances, self.offsets)
+        if self.candidates is not None:
+            arrays.check_candidates(self.candidates, len(self))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -81,18 +77,26 @@ class Bags:
     def select(self, bags: ArrayLike) -> "Bags":
         """The bags at these positions, in this order."""
         chosen = np.arange(len(self))[np.asarray(bags)]
-        rows, offsets = arrays.select_rows(self.offsets, chosen)
-        return Bags(
-            self.instances[rows],
-            offsets,
-            self.ids[chosen],
-            None if self.candidates is None else self.candidates[chosen],
-            None if self.labels is None else self.labels[chosen],
-            self.classes,
-            None if self.groups is None else self.groups[chosen],
-            None if self.coords is None else self.coords[rows],
-            self.generator,
-        )
+        if isinstance(self.instances, FileRows):
+            offsets = arrays.offsets_from_sizes(np.diff(self.offsets)[chosen])
+            packed: dict[str, Any] = {"instances": self.instances.select(chosen)}
+        else:
+            rows, offsets = arrays.select_rows(self.offsets, chosen)
+            packed = {
+                "instances": self.instances[rows],
+                "coords": None if self.coords is None else self.coords[rows],
+            }
+        for name in ("ids", "candidates", "labels", "groups"):
+            packed[name] = None if (values := getattr(self, name)) is None else values[chosen]
+        return replace(self, offsets=offsets, skipped=(), **packed)
+
+    def coords_of(self, bag: int) -> NDArray[Any] | None:
+        """[n, 2], if the bag has them."""
+        start, stop = map(int, self.offsets[bag : bag + 2])
+        if isinstance(self.instances, FileRows):
+            with naming(self.instances.paths[bag]):
+                return read_coords(self.instances.paths[bag], stop - start)
+        return None if self.coords is None else self.coords[start:stop]
 
     def with_classes(self, classes: Sequence[str]) -> "Bags":
         """Renumber candidates and labels to a model's `classes`: by name, or by position if ours have none."""
@@ -111,15 +115,58 @@ class Bags:
             if candidates is not None:
                 candidates = np.zeros((len(self), len(classes)), np.bool_)
                 candidates[:, columns] = self.candidates
-            labels = None if labels is None else columns[labels]
+            labels = None if labels is None else np.where(labels == UNKNOWN, UNKNOWN, columns[labels])
         return replace(self, candidates=candidates, labels=labels, classes=np.array(classes, np.str_))
 
     def save(self, path: StrPath) -> None:
-        """Write a bag file, atomically."""
-        content = {field.name: getattr(self, field.name) for field in fields(self)}
+        """Write a bag file, atomically. Bags that lie in files of their own are listed, not copied."""
+        content = {name: getattr(self, name) for name in OPTIONAL_ARRAYS}
         content |= {"classes": np.array(self.class_names(), np.str_), "version": BAG_FILE_VERSION}
+        if isinstance(self.instances, FileRows):
+            content["files"] = [str(file.absolute()) for file in self.instances.paths]
+        else:
+            content |= {"instances": self.instances, "offsets": self.offsets}
         with replacing(Path(path)) as file:
             np.savez(file, **{name: array for name, array in content.items() if array is not None})
+
+
+def assemble(instances: ArrayLike | FileRows, offsets: ArrayLike, **optional: ArrayLike | None) -> Bags:
+    """Arrays that fit together, within the limits. Single bags may still be bad, which `Bags.check` finds."""
+    if unknown := optional.keys() - OPTIONAL_ARRAYS:
+        raise TypeError(f"bags have no array {min(unknown)!r}, only {', '.join(OPTIONAL_ARRAYS)}")
+    given = {name: array for name, array in optional.items() if array is not None}
+    count = len(arrays.as_numbers(offsets, "offsets", "[B + 1]")) - 1
+    if count < 1:
+        raise InputError("there are no bags")
+    rows = instances if isinstance(instances, FileRows) else arrays.convert_instances(instances)
+    limits.check_limit(rows.shape[1], limits.MAX_WIDTH, "features")
+
+    fields: dict[str, Any] = {
+        name: _texts(given[name], name, count) for name in ("ids", "groups") if name in given
+    }
+    fields |= {
+        name: str(_texts(np.ravel(given[name]), name, 1)[0])
+        for name in ("generator", "extractor")
+        if name in given
+    }
+    if "ids" not in fields:
+        fields["ids"] = np.arange(count).astype(f"U{len(str(count))}")
+    fields["classes"] = _class_names(given["classes"]) if "classes" in given else None
+    class_count = None if fields["classes"] is None else len(fields["classes"])
+    with naming_bags(fields["ids"]):
+        bounds = arrays.convert_offsets(offsets, len(rows))
+        if "candidates" in given:
+            fields["candidates"] = arrays.convert_candidates(given["candidates"], count, class_count)
+            class_count = fields["candidates"].shape[1]
+        if "labels" in given:
+            fields["labels"] = _labels(given["labels"], count, class_count)
+    limits.check_limit(class_count or 0, limits.MAX_CLASSES, "classes")
+    limits.check_limit(np.diff(bounds).max(), limits.MAX_BAG_SIZE, "instances in one bag")
+    if "coords" in given:
+        fields["coords"] = arrays.as_numbers(given["coords"], "coords", "[N, 2]")
+        if fields["coords"].shape != (len(rows), 2):
+            raise InputError(f"coords must have shape {[len(rows), 2]}, not {list(fields['coords'].shape)}")
+    return Bags(rows, bounds, **fields)
 
 
 @contextmanager
@@ -129,10 +176,6 @@ def naming_bags(ids: Texts) -> Iterator[None]:
         yield
     except BagError as error:
         raise InputError(f"bag {str(ids[error.bag])!r} {error.cause}") from None
-
-
-def _numerals(count: int) -> Texts:
-    return np.arange(count).astype(f"U{len(str(count))}")
 
 
 def _texts(value: ArrayLike, name: str, count: int | None = None) -> Texts:
@@ -159,9 +202,9 @@ def _labels(value: ArrayLike, bag_count: int, class_count: int | None) -> Indice
     labels = arrays.as_integers(value, "labels", "[B]")
     if len(labels) != bag_count:
         raise InputError(f"there are {len(labels)} labels for {bag_count} bags")
-    # Labels alone imply a class for every number up to the largest, so that needs a limit too.
-    limit = class_count or 1 << 20
-    if (outside := (labels < 0) | (labels >= limit)).any():
+    limit = class_count or limits.MAX_CLASSES
+    signs = limit == 2 and set(labels.tolist()) == {-1, 1}  # two classes, not one class and unknowns
+    if (outside := (labels < (0 if signs else UNKNOWN)) | (labels >= limit)).any():
         bag = int(outside.argmax())
         raise BagError(bag, f"has label {labels[bag]}, but labels run from 0 to {limit - 1}")
     return labels

@@ -30,7 +30,8 @@ def naming(source: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{source}: {error}") from None
+        kind = UnavailableError if isinstance(error, UnavailableError) else InputError
+        raise kind(f"{source}: {error}") from None
 
 
 def missing_extra(module: str | None, extra: str) -> str:

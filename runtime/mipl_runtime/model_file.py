@@ -49,6 +49,8 @@ class ModelFile:
     precision: Precision
     checkpoint_sha256: str
     generator: str | None  # how the training bags were made from images, if they were
+    extractor: str | None  # what their features came from, if their files said
+    calibration: tuple[float, ...]  # sorted conformal scores, if bags were set aside for them
     probes: Probes
 
     @classmethod
@@ -81,6 +83,8 @@ class ModelFile:
                 description["precision"],
                 description["checkpoint_sha256"],
                 description["generator"],
+                description["extractor"],
+                tuple(description["calibration"]),
                 probes,
             )
             if model._digest() != description["sha256"]:
@@ -101,6 +105,8 @@ class ModelFile:
             "precision": self.precision,
             "checkpoint_sha256": self.checkpoint_sha256,
             "generator": self.generator,
+            "extractor": self.extractor,
+            "calibration": self.calibration,
             "cuts": CUTS,
             "sha256": self._digest(),
         }
@@ -113,7 +119,7 @@ class ModelFile:
         return bytes(proto.SerializeToString())
 
     def _digest(self) -> str:
-        digest = hashlib.sha256(json.dumps(self.classes).encode())
+        digest = hashlib.sha256(json.dumps([self.classes, self.calibration]).encode())
         for name in sorted(self.weights):
             digest.update(self.weights[name].tobytes())
         return digest.hexdigest()
@@ -169,4 +175,4 @@ class ModelFile:
 
 def file_sha256(path: Path) -> str:
     with open_input(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.sha256(file.read()).hexdigest()

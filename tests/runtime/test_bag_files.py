@@ -1,6 +1,5 @@
 import io
 import zipfile
-from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -41,8 +40,8 @@ def test_a_saved_file_reads_back_whole(tmp_path):
     bags = Bags.from_arrays(**ARRAYS)
     bags.save(tmp_path / "bags.npz")
     again = read_bags(tmp_path / "bags.npz")
-    for field in fields(Bags):
-        assert_array_equal(getattr(again, field.name), ARRAYS.get(field.name))
+    for name, array in ARRAYS.items():
+        assert_array_equal(getattr(again, name), array)
 
 
 def test_files_that_we_write_always_have_ids_and_classes(tmp_path):
@@ -91,6 +90,7 @@ def test_classes_are_matched_by_name():
         ({"instances": np.array([np.ones((2, 2)), np.ones((4, 2))], object)}, "pickled.*np.concatenate"),
         ({"candidates": [[1, 0, 0], [0, 0, 0], [1, 0, 0]]}, "bag '7' has an empty candidate set"),
         ({"labels": [1, 2, 3]}, "bag 'é' has label 3, but labels run from 0 to 2"),
+        ({"labels": [-2, 0, 1]}, "has label -2"),
         ({"labels": [0, 1]}, "2 labels for 3 bags"),
         ({"ids": ["a"]}, r"ids must have shape \[3\]"),
         ({"classes": ["a", "b", "a"]}, "'a' more than once"),
@@ -150,12 +150,12 @@ def test_the_official_layout_counts_from_one(tmp_path):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ([np.ones((0, 0)), [1], 1], "bag '3': is empty"),
-        ([np.ones((2, 4)), [1], 1], "bag '3': has 4 features, but the first bag has 3"),
+        ([np.ones((0, 0)), [1], 1], "bag '3' is empty"),
+        ([np.ones((2, 4)), [1], 1], "bag '3' has 4 features, but the other bags have 3"),
         ([np.ones((2, 3)), [0, 1, 1], 1], "bag '3': candidate labels must be class numbers from 1"),
         ([np.ones((2, 3)), [], 1], "bag '3' has an empty candidate set"),
-        ([np.ones((2, 3)), [1], []], "bag '3' has 0 true labels"),
-        (["text", [1], 1], "bag '3': instances must hold real numbers"),
+        ([np.ones((2, 3)), [1], [1, 2]], "bag '3': has 2 true labels"),
+        (["text", [1], 1], "bag '3' cannot be read: instances must hold real numbers"),
     ],
 )
 def test_a_bad_mat_file_names_the_bag(tmp_path, row, cause):

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 from tests.support import CLASSES, accuracy, make_bags
 
-BAGS = make_bags(40, seed=7)
+BAGS = replace(make_bags(40, seed=7), candidates=None)
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from {} import main; main()"
 
 
@@ -93,6 +93,7 @@ def test_a_closed_pipe_and_a_full_disk_end_cleanly(checkpoint):
     "module", ["mipl_training.cli.train", "mipl_training.cli.evaluate", "mipl_export.cli"]
 )
 def test_a_command_names_its_missing_extra(checkpoint, module):
+    make_bags(9).save("bags.npz")
     finished = without_torch(module, "bags.npz")
     assert finished.returncode == 2
     assert finished.stderr == "error: this needs torch: run `pip install '.[train]'` in promipl's checkout\n"
@@ -119,7 +120,7 @@ def test_bad_input_is_one_line(checkpoint, command, monkeypatch):
     )
     assert "huge.npz: bag 'bag-002' overflows" in command("mipl-infer", "huge.npz").refusal()
     assert "absent.npz: cannot be read" in command("mipl-infer", "absent.npz").refusal()
-    assert "written as CSV" in command("mipl-infer", "bags.npz", "-o", "bags.npz").refusal()
+    assert "is an input" in command("mipl-infer", "bags.npz", "-o", "bags.npz").refusal()
     assert "no/out.csv: cannot be written" in command("mipl-infer", "bags.npz", "-o", "no/out.csv").refusal()
     monkeypatch.setenv("MIPL_MODEL", "other.onnx")
     assert "other.onnx: no such model" in command("mipl-infer", "bags.npz").refusal()

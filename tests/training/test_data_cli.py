@@ -77,7 +77,10 @@ def test_class_folders_give_labels_and_groups(mipl):
 
 def test_a_table_gives_candidates_without_labels(mipl):
     Path("sets.csv").write_text("image,candidates,group\nred/slide1_1,2;10,01\nblue/slide0_0.png,03,1\n")
-    assert "leaves out 16 of the images" in mipl("data build tiles --candidates sets.csv -o a.npz").err
+    assert (
+        "bags with no row, or no candidates: 'blue/slide0_2.png'"
+        in mipl("data build tiles --candidates sets.csv -o a.npz").err
+    )
     bags = read_bags("a.npz")
     assert bags.ids.tolist() == ["red/slide1_1.png", "blue/slide0_0.png"]
     assert (bags.class_names(), bags.groups.tolist(), bags.labels) == (("03", "10", "2"), ["01", "1"], None)
@@ -141,7 +144,8 @@ def test_images_are_classified_as_their_bags_are(mipl, generator):
     mipl(f"data build tiles --generator {generator} --false-labels 0.3 -o tiles.npz")
     train_and_export(mipl, "tiles.npz")
     from_folder = mipl("infer tiles")
-    assert from_folder.out == mipl("infer tiles.npz").out
+    pairs = zip(from_folder.out.splitlines(), mipl("infer tiles.npz").out.splitlines(), strict=True)
+    assert all(with_posterior.startswith(f"{row},") for row, with_posterior in pairs)
     rows = list(csv.DictReader(from_folder.out.splitlines()))
     accuracy = np.mean([row["id"].startswith(row["label"]) for row in rows])
     assert accuracy > 0.8

@@ -1,4 +1,4 @@
-"""The benchmark recipe, simulated candidates, and users' tables."""
+"""The benchmark recipe, simulated candidates, and tables of instances."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from mipl_runtime import Bags, InputError
 from mipl_training.datasets import Dataset, open_dataset
 from mipl_training.datasets.candidates import confused_candidates, simulate_candidates, uniform_candidates
 from mipl_training.datasets.recipe import Recipe, benchmark_bags
-from mipl_training.datasets.tables import read_annotations, read_instances
+from mipl_training.datasets.tables import read_instances
 
 LABELS = np.array(["a", "b", "x", "y"] * 200)
 NUMBERED = np.arange(len(LABELS))[:, None]  # an instance's feature is its own number
@@ -90,58 +90,9 @@ def test_sets_hold_the_true_label_and_have_the_mean_size_asked_for(simulation, f
     assert bags.candidates.sum() / 400 == pytest.approx(1 + false_labels, abs=1 / 400)
 
 
-IMAGES = ["007.png", "7.png", "a/NA.png", "a/e\u0301.png"]
-SETS = [["cat", "dog"], ["dog"], ["cat"], ["cat", "dog"]]
-
-
 def write(tmp_path, content):
     (path := tmp_path / "table.csv").write_bytes(content.encode() if isinstance(content, str) else content)
     return path
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        'image,candidates\n007,cat;dog\n7,dog\nNA,cat\né,"cat, dog"\n',
-        "\ufeffFile;Candidates;Note;\r\n007.png; cat|dog ;x;\r\n7.png;dog;;\r\n"
-        ";;;\r\na\\NA.png;cat;;\r\n./a/é.png;cat,dog;;",
-        "id\tcat\tdog\n007\t1\t1\n7\t0\t1\nNA\tTRUE\t\né\t1.0\t1\n",
-        ",image,candidates\n0,007,\"['cat', 'dog']\"\n1,7,['dog']\n2,NA,['cat']\n3,é,\"['cat', 'dog']\"\n",
-    ],
-)
-def test_tables_of_candidates(tmp_path, content):
-    annotations = read_annotations(write(tmp_path, content), IMAGES)
-    assert [(entry.image, entry.candidates) for entry in annotations] == list(zip(IMAGES, SETS, strict=True))
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("", "is not a table"),
-        ("image,candidates\n", "no rows under its header"),
-        ("image,candidates\n7,é".encode("cp1252"), "not UTF-8"),
-        ("name,candidates\n7,cat", "no column named image"),
-        ("image,candidates\n7,cat,dog", "Expected 2 fields in line 2"),
-        ("image,candidates,\n7,cat,dog", "needs a name for every column"),
-        ("image,candidates\n7,cat\n\n8,cat", "row 4: the folder has no image '8'"),
-        ("image,candidates\n7,cat\n7.png,dog", "row 3: 7.png is also in row 2"),
-        ("image,candidates\nx,cat", "could be a/x.png or b/x.png"),
-        ("image,candidates\n7,", "row 2: has no candidates"),
-        ("image,candidates,label\n7,cat,dog", "'dog' is not among its candidates"),
-        ("image,candidates,label\n7,cat,", "has no label"),
-        ("image,classes\n7,cat", "column 'classes' holds 'cat'"),
-    ],
-)
-def test_a_bad_table_says_where(tmp_path, content, message):
-    with pytest.raises(InputError, match=message):
-        read_annotations(write(tmp_path, content), ["7.png", "a/x.png", "b/x.png"])
-
-
-def test_likely_slips_in_a_table_are_warned_about(tmp_path):
-    with pytest.warns(UserWarning, match="leaves out 3 of the images, such as 007.png"):
-        read_annotations(write(tmp_path, "image,label\n7,cat"), IMAGES)
-    with pytest.warns(UserWarning, match=r"differ only in case: \['Cat', 'cat'\]"):
-        read_annotations(write(tmp_path, "image,candidates\n7,cat;Cat"), ["7.png"])
 
 
 def test_labelled_instances_from_a_table_or_arrays(tmp_path):

@@ -34,7 +34,12 @@ def test_the_three_commands_chain_with_no_options(command):
     assert "largest difference from PyTorch" in exported.err
     inferred = command("mipl-infer", "bags.npz")
     (folder,) = Path("runs").iterdir()
-    assert sorted(path.name for path in folder.iterdir()) == ["bags.npz", "metrics.json", "model.pt"]
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "bags.npz",
+        "disambiguation.csv",
+        "metrics.json",
+        "model.pt",
+    ]
     assert metrics_of(folder)["accuracy"] > 0.85
     assert f"accuracy {metrics_of(folder)['accuracy']:.4f}" in inferred.err
     assert (len(inferred.out.splitlines()), "warning" in inferred.err) == (151, False)

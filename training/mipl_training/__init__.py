@@ -1,17 +1,19 @@
 """Train and evaluate MIPL models with PyTorch."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mipl_training.checkpoint import Checkpoint, load_checkpoint
+    from mipl_training.estimator import MiplClassifier
 
-__all__ = ["Checkpoint", "load_checkpoint"]
+__all__ = ["Checkpoint", "MiplClassifier", "load_checkpoint"]
 
 
 def __getattr__(name: str) -> Any:
     """Import torch on first use, so that a command can print its help, or name a missing extra, at once."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from mipl_training import checkpoint
-
-    return getattr(checkpoint, name)
+    return getattr(
+        import_module(f"{__name__}.{'estimator' if name == 'MiplClassifier' else 'checkpoint'}"), name
+    )

@@ -13,7 +13,9 @@ from numpy.typing import ArrayLike
 from mipl_runtime import arrays
 from mipl_runtime.architecture import Architecture
 from mipl_runtime.errors import InputError, first_line, naming
+from mipl_runtime.file_rows import FileRows
 from mipl_runtime.files import StrPath, open_input, write_file
+from mipl_runtime.from_files import predict_from_files
 from mipl_runtime.prediction import Prediction, check_finite
 from mipl_training.devices import repeatable
 from mipl_training.methods import model_class
@@ -32,9 +34,10 @@ class Checkpoint:
     model: Model
     classes: tuple[str, ...]
     generator: str | None = None  # how the training bags were made from images, if they were
+    extractor: str | None = None  # what their features came from, if their files said
+    calibration: tuple[float, ...] = ()  # sorted conformal scores, if bags were set aside for them
     progress: dict[str, Any] | None = None  # only while the run is unfinished: what it resumes from
 
-    @torch.no_grad()
     def predict(
         self,
         instances: ArrayLike,
@@ -44,6 +47,14 @@ class Checkpoint:
         attention: bool = False,
     ) -> Prediction:
         """As `mipl_runtime.Classifier.predict`, computed by the modules that were trained."""
+        if isinstance(instances, FileRows):
+            return predict_from_files(self._predict, self._predict, instances, offsets, candidates, attention)
+        return self._predict(instances, offsets, candidates, attention)
+
+    @torch.no_grad()
+    def _predict(
+        self, instances: ArrayLike, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
+    ) -> Prediction:
         model = self.model.eval()
         architecture, device = model.architecture, model.device
         if attention and not isinstance(model, AttentionModel):
@@ -80,6 +91,8 @@ class Checkpoint:
             "classes": list(self.classes),
             "settings": asdict(self.model.settings),
             "generator": self.generator,
+            "extractor": self.extractor,
+            "calibration": list(self.calibration),
             "progress": self.progress,
         }
         buffer = io.BytesIO()
@@ -107,7 +120,12 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
                 )
             model.load_weights(content["weights"], assign=True)
             return Checkpoint(
-                model.eval(), tuple(content["classes"]), content["generator"], content["progress"]
+                model.eval(),
+                tuple(content["classes"]),
+                content["generator"],
+                content["extractor"],
+                tuple(content["calibration"]),
+                content["progress"],
             )
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"is damaged, or from a newer promipl ({first_line(error)})") from None

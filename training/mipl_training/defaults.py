@@ -6,14 +6,18 @@ A method's defaults also say which settings it has: any other is refused, so non
 from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 
+import numpy as np
+
 from mipl_runtime.architecture import IMAGE_SIDE
 from mipl_runtime.bags import Bags
 from mipl_runtime.errors import InputError
+from mipl_runtime.file_rows import FileRows
 from mipl_training.settings import Preset, Settings, option_name
 
 Values = dict[str, Any]
 
 _BAGS_PER_STEP = 16  # for the methods that were published with one
+_STEP_BYTES = 512 << 20  # for bags that are read from files
 
 
 class Task(NamedTuple):
@@ -29,6 +33,11 @@ class Task(NamedTuple):
         return rows[self.family][self.false_labels - 1]
 
 
+def _step_size(task: Task) -> int:
+    """64 bags, or fewer for a small set, which would otherwise get too few steps."""
+    return min(64, max(16, task.bags // 8))
+
+
 def _promipl(task: Task) -> Values:
     shape = {
         "layers": 1,
@@ -41,7 +50,13 @@ def _promipl(task: Task) -> Values:
     if task.image:
         own = {"epochs": 30, "batch_size": 25, "learning_rate": 2e-3, "weight_decay": 0.01, "dropout": 0.2}
     else:
-        own = {"epochs": 100, "batch_size": 64, "learning_rate": 3e-3, "weight_decay": 0.3, "dropout": 0.4}
+        own = {
+            "epochs": 100,
+            "batch_size": _step_size(task),
+            "learning_rate": 3e-3,
+            "weight_decay": 0.3,
+            "dropout": 0.4,
+        }
     return shape | weights | own | {"min_temperature": 0.5}
 
 
@@ -185,12 +200,23 @@ def resolve(bags: Bags, data: str = "", **chosen: Any) -> Settings:
     task = Task(
         preset.removesuffix("-sift"), false_labels, encoder == "image", len(bags), len(bags.instances)
     )
-    values = _DEFAULTS[method](task) | {"method": method, "preset": preset, "seed": 0}
+    values: Values = _DEFAULTS[method](task) | {"method": method, "preset": preset, "seed": 0}
     if method in ATTENTION_METHODS:
-        values["encoder"] = encoder
+        values |= {"encoder": encoder, "sample_instances": 0}
+        if isinstance(bags.instances, FileRows):
+            values["batch_size"] = min(values["batch_size"], _bags_that_fit(bags, values | chosen))
     if foreign := [name for name in chosen if name not in values]:
         raise InputError(f"{method} has no {option_name(foreign[0])}")
-    return Settings(**{"batch_size": len(bags), "learning_rate": 1.0} | values | chosen)
+    unused: Values = {"batch_size": len(bags), "learning_rate": 1.0}  # by a method that takes no steps
+    values = unused | values | chosen
+    return Settings(**values)
+
+
+def _bags_that_fit(bags: Bags, values: Values) -> int:
+    """How many bags of the mean size have a step's input and activations within the budget."""
+    sizes = np.minimum(np.diff(bags.offsets), max(values["sample_instances"], 0) or len(bags.instances))
+    floats = 3 * bags.width + 16 * values.get("embedding_width", 512)
+    return max(1, int(_STEP_BYTES / (4 * floats * sizes.mean())))
 
 
 def _nearest_preset(data: str, width: int, class_count: int, encoder: str) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mipl_runtime.arrays import Floats, Indices
-from mipl_runtime.bags import Bags
+from mipl_runtime.bags import UNKNOWN, Bags
 
 Scores = dict[str, float | None]
 
@@ -18,15 +18,22 @@ def score(probabilities: Floats, bags: Bags) -> Scores:
     often the prediction is a candidate. A score that these bags cannot give is None."""
     scores: Scores = dict.fromkeys(SCORE_NAMES)
     predicted = probabilities.argmax(axis=1)
-    if bags.labels is not None:
-        _, confidence, correct = reliability(probabilities, bags.labels)
-        scores["accuracy"] = float((predicted == bags.labels).mean())
-        scores["calibration_error"] = float(np.abs(confidence - correct).sum() / len(bags))
+    known, labels = labelled(probabilities, bags)
+    if len(labels):
+        _, confidence, correct = reliability(known, labels)
+        scores["accuracy"] = float(correct.sum() / len(labels))
+        scores["calibration_error"] = float(np.abs(confidence - correct).sum() / len(labels))
     if bags.candidates is not None:
         mass = (probabilities * bags.candidates).sum(axis=1, dtype=np.float64)
         scores["candidate_likelihood"] = float(np.log(np.maximum(mass, np.finfo(np.float32).tiny)).mean())
         scores["candidate_rate"] = float(bags.candidates[np.arange(len(bags)), predicted].mean())
     return scores
+
+
+def labelled(probabilities: Floats, bags: Bags) -> tuple[Floats, Indices]:
+    """The probabilities and labels of the bags whose true class is known."""
+    labels = np.full(len(bags), UNKNOWN) if bags.labels is None else bags.labels
+    return probabilities[labels != UNKNOWN], labels[labels != UNKNOWN]
 
 
 def reliability(probabilities: Floats, labels: Indices) -> NDArray[np.float64]:

@@ -10,11 +10,16 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from mipl_runtime.bags import Bags, naming_bags
+from mipl_runtime import conformal
+from mipl_runtime.answers import answer
+from mipl_runtime.bags import Bags
 from mipl_runtime.console import say
 from mipl_runtime.errors import InputError
+from mipl_runtime.file_rows import FileRows
+from mipl_runtime.results import write_results
 from mipl_training import metrics, run_folder
 from mipl_training.checkpoint import Checkpoint, load_checkpoint
+from mipl_training.datasets.dataset import Parts
 from mipl_training.trainer import Trainer
 
 _SAVE_SECONDS = 1.0  # a kill costs at most this much work, or one epoch
@@ -23,7 +28,14 @@ _SAVE_SECONDS = 1.0  # a kill costs at most this much work, or one epoch
 def fingerprint(bags: Bags, *, labels: bool = False) -> str:
     """Of everything about the bags that training sees, and on request of their true labels."""
     digest = hashlib.sha256(repr((bags.instances.shape, bags.class_names())).encode())
-    for array in (bags.instances, bags.offsets, bags.candidates, bags.labels if labels else None):
+    rows = bags.instances
+    if isinstance(rows, FileRows):  # by name and size, since hashing would mean reading the whole cohort
+        digest.update(
+            repr([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in rows.paths]).encode()
+        )
+    else:
+        digest.update(rows.data)
+    for array in (bags.offsets, bags.candidates, bags.labels if labels else None):
         if array is not None:
             digest.update(array.data)
     return digest.hexdigest()
@@ -34,7 +46,9 @@ def resume_trainer(folder: Path, training: Bags, chosen: dict[str, Any], device:
     stopped = load_checkpoint(folder / run_folder.UNFINISHED)
     progress = stopped.progress or {}
     if progress.get("bags") != fingerprint(training):
-        raise InputError(f"{folder}: this run started on other bags: give the same data, --split and --test")
+        raise InputError(
+            f"{folder}: this run started on other bags: give the same data, --split, --test and --calibrate"
+        )
     started = asdict(stopped.model.settings) | {"device": progress["device"]}
     for name, value in (chosen | {"device": device.type}).items():
         if started[name] != value:
@@ -44,25 +58,30 @@ def resume_trainer(folder: Path, training: Bags, chosen: dict[str, Any], device:
     return trainer
 
 
-def complete_run(
-    trainer: Trainer, training: Bags, test: Bags | None, folder: Path, record: dict[str, Any]
-) -> metrics.Scores:
-    """Train to the last epoch, fill the folder, and return the scores on `test`. `record` opens metrics.json."""
-    checkpoint = Checkpoint(trainer.model, training.class_names(), training.generator)
+def complete_run(trainer: Trainer, parts: Parts, folder: Path, record: dict[str, Any]) -> metrics.Scores:
+    """Train to the last epoch, fill the folder, and return the test scores. `record` opens metrics.json."""
+    training, test, calibration = parts
+    checkpoint = Checkpoint(trainer.model, training.class_names(), training.generator, training.extractor)
     try:
         _train(trainer, checkpoint, fingerprint(training), folder / run_folder.UNFINISHED)
     except KeyboardInterrupt:
         say(f"stopped: to go on, repeat the command with --resume --out {shlex.quote(str(folder))}")
         raise
+    if calibration is not None:
+        probabilities = answer(checkpoint.predict, calibration).prediction.probabilities
+        checkpoint = replace(checkpoint, calibration=conformal.calibration_scores(probabilities, calibration))
     checkpoint.save(folder / run_folder.MODEL)
+
+    columns = answer(checkpoint.predict, training).columns(checkpoint.classes)
+    write_results(folder / run_folder.DISAMBIGUATION, columns, checkpoint.classes)
+    if doubted := int(columns["doubted"].sum()):
+        say(f"the model believes no candidate of {doubted:,} training bags: see {run_folder.DISAMBIGUATION}")
     scores: metrics.Scores = dict.fromkeys(metrics.SCORE_NAMES)
     if test is not None:
         test.save(folder / run_folder.BAGS)
-        with naming_bags(test.ids):
-            scores = metrics.score(checkpoint.predict(test.instances, test.offsets).probabilities, test)
+        scores = metrics.score(answer(checkpoint.predict, test).prediction.probabilities, test)
     record = record | {
-        "training_bags": len(training),
-        "test_bags": 0 if test is None else len(test),
+        **{f"{name}_bags": len(bags or ()) for name, bags in parts._asdict().items()},
         **scores,
         "seconds": trainer.seconds,
         "settings": asdict(trainer.settings),

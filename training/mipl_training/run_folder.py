@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from mipl_runtime.errors import InputError
-from mipl_runtime.files import write_file
+from mipl_runtime.files import make_folder, write_file
 
 MODEL = "model.pt"
 BAGS = "bags.npz"
 METRICS = "metrics.json"
+DISAMBIGUATION = "disambiguation.csv"
 UNFINISHED = "unfinished.pt"  # apart from MODEL, so that a half-trained model is not exported by mistake
 
 _RUNS = Path("runs")
@@ -21,14 +22,6 @@ _RUNS = Path("runs")
 
 def _slug(data: str) -> str:
     return re.sub(r"[^\w.-]+", "-", Path(data).stem)[:80]
-
-
-def make_folder(folder: Path) -> Path:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be made a folder: {error.strerror}") from None
-    return folder
 
 
 def new_folder(data: str) -> Path:
@@ -48,7 +41,7 @@ def claim_folder(folder: Path) -> Path:
     """A folder that the user named, provided that training into it would lose nothing."""
     if (folder / UNFINISHED).exists():
         raise InputError(f"{folder}: holds an unfinished run: add --resume, or choose another --out")
-    if taken := [name for name in (MODEL, BAGS, METRICS) if (folder / name).exists()]:
+    if taken := [name for name in (MODEL, BAGS, METRICS, DISAMBIGUATION) if (folder / name).exists()]:
         raise InputError(f"{folder}: already holds {taken[0]}: remove it, or choose another --out")
     return make_folder(folder)
 

@@ -9,7 +9,7 @@ from mipl_runtime.errors import InputError
 
 Preset = Literal["mnist", "fmnist", "birdsong", "sival", "crc", "crc-sift"]
 
-_MAY_BE_ZERO = ("seed", "dropout", "weight_decay")
+_MAY_BE_ZERO = ("seed", "sample_instances", "dropout", "weight_decay")
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Settings:
     batch_size: int
     learning_rate: float
     seed: int = 0
+    sample_instances: int = 0  # 0 takes every instance
     weight_decay: float = 1e-4
     encoder: Encoder = "features"
     layers: int = 1

@@ -8,13 +8,15 @@ from typing import Any
 
 import torch
 
+from mipl_ext.ops import check_device_offsets
 from mipl_runtime.bags import Bags
 from mipl_runtime.errors import InputError
 from mipl_training.devices import repeatable
 from mipl_training.methods import model_class
+from mipl_training.methods.model import Model
 from mipl_training.noise import Noise
 from mipl_training.settings import Settings
-from mipl_training.steps import Steps
+from mipl_training.steps import ResidentSteps, open_steps
 
 _EAGER_STEPS = 3  # before capture, so that the optimiser's state and the libraries' workspaces exist
 
@@ -40,14 +42,17 @@ class Trainer:
             )
         captured = device.type == "cuda" and method.capturable
         with repeatable():
-            self.steps = Steps(self.model.prepare(self._bags), settings, device, padded=padded or captured)
+            self.steps = open_steps(
+                self.model.prepare(self._bags), settings, device, padded=padded or captured
+            )
+        captured = captured and isinstance(self.steps, ResidentSteps)
         # Another seed than the weights': on a CPU the two would otherwise be the same stream of numbers.
         self._noise = Noise(settings.seed ^ 0x9E3779B9, settings.dropout, device)
         self._learning_rate = torch.tensor(float(settings.learning_rate), device=device)
         self._total = torch.zeros((), device=device)
         self.seconds = time.perf_counter() - started
         self._optimiser = self.model.optimiser(self._learning_rate)
-        self._stream = torch.cuda.Stream(device) if captured else None  # type: ignore[no-untyped-call]
+        self._stream = torch.cuda.Stream(device) if captured else None
         self._graph: torch.cuda.CUDAGraph | None = None
         self._eager_steps = 0
         self._started = 0.0
@@ -60,6 +65,13 @@ class Trainer:
     def finished(self) -> bool:
         return self.epoch >= self.settings.epochs
 
+    def run(self) -> Model:
+        """All the epochs that are left."""
+        while not self.finished:
+            self.start_epoch()
+            self.finish_epoch()
+        return self.model
+
     def start_epoch(self) -> None:
         self._started = time.perf_counter()
         if self._stream is not None:
@@ -71,6 +83,7 @@ class Trainer:
         """Wait for the epoch, and return its mean loss. After the last one, the model is ready to predict."""
         if self._stream is not None:
             self._stream.synchronize()
+            check_device_offsets()
         loss = self._total.item() / self.steps.count
         self.losses.append(loss)
         if not math.isfinite(loss):
@@ -126,7 +139,7 @@ class Trainer:
         step = self.steps.take(row_count)
         loss = self.model.loss(step, self._noise)
         if self._optimiser:
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             self._optimiser.step()
             self._optimiser.zero_grad()
         with torch.no_grad():

@@ -77,4 +77,4 @@ def pinned_memory(size: int) -> NDArray[np.uint8]:
     allocation = Resource("cudaMallocHost", "cudaFreeHost", size)
     memory = (ctypes.c_uint8 * size).from_address(int(allocation.handle))
     vars(memory)["allocation"] = allocation
-    return np.frombuffer(memory, np.uint8)
+    return np.frombuffer(memoryview(memory), np.uint8)

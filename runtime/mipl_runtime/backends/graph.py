@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from mipl_runtime import arrays, batching
 from mipl_runtime.arrays import Floats, Indices, Mask, Tensors
 from mipl_runtime.backends import streaming
+from mipl_runtime.file_rows import FileRows, Rows
 from mipl_runtime.model_file import ModelFile
 from mipl_runtime.prediction import Prediction, check_finite
 
@@ -34,7 +35,9 @@ class GraphBackend:
         self, instances: ArrayLike, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
     ) -> Prediction:
         architecture = self._model.architecture
-        rows, bounds = arrays.convert_instances(instances, offsets, architecture.width)
+        rows = instances if isinstance(instances, FileRows) else arrays.convert_instances(instances)
+        arrays.check_width(rows.shape[1], architecture.width)
+        bounds = arrays.check_offsets(offsets, len(rows))
         shape = (len(bounds) - 1, architecture.class_count)
         mask = None if candidates is None else arrays.check_candidates(candidates, *shape)
         result = Prediction(
@@ -75,7 +78,7 @@ class GraphBackend:
     def _run_batches(
         self,
         run: streaming.Run,
-        instances: Floats,
+        instances: Rows,
         offsets: Indices,
         candidates: Mask | None,
         result: Prediction,
@@ -86,7 +89,7 @@ class GraphBackend:
             for batch in batching.plan(offsets, self._budget):
                 rows = batch.rows()
                 in_flight.append((batch, rows))
-                tensors: Tensors = {"instances": instances[batch.instances], "rows": rows}
+                tensors: Tensors = {"instances": _take(instances, batch.instances), "rows": rows}
                 yield tensors if candidates is None else tensors | {"candidates": candidates[batch.bags]}
 
         outputs = tuple(
@@ -99,3 +102,11 @@ class GraphBackend:
                 result.posterior[batch.bags] = results["posterior"]
             if result.attention is not None:
                 result.attention[batch.instances] = results["attention"][rows >= 0]
+
+
+def _take(instances: Rows, rows: slice | Indices) -> Floats:
+    if isinstance(rows, slice):
+        return np.asarray(instances[rows])
+    first = rows.min()  # a batch's rows lie within one budget's span, which is all that is read from files
+    span: Floats = np.asarray(instances[first : rows.max() + 1])
+    return span[rows - first]

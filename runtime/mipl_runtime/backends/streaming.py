@@ -5,13 +5,14 @@ scored. Only scores and evidence are kept, a few floats an instance, and the hos
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mipl_runtime.architecture import VARIANCE_FLOOR
-from mipl_runtime.arrays import Floats, Mask, Tensors
+from mipl_runtime.arrays import Mask, Tensors
+from mipl_runtime.file_rows import Rows
 from mipl_runtime.model_file import ModelFile
 
 Run = Callable[[tuple[str, ...], Iterable[Tensors]], Iterator[Tensors]]
@@ -26,13 +27,17 @@ class StreamedBag(NamedTuple):
 
 @np.errstate(invalid="ignore", over="ignore")  # the caller reports a result that is not finite
 def stream_bag(
-    model: ModelFile, run: Run, instances: Floats, candidates: Mask | None, budget: int
+    model: ModelFile, run: Run, instances: Rows, candidates: Mask | None, budget: int
 ) -> StreamedBag:
     architecture, weights = model.architecture, model.weights
     chunks = [slice(start, start + budget) for start in range(0, len(instances), budget)]
 
     def encode(*outputs: str) -> Iterator[tuple[Tensors, slice]]:
-        return zip(run(outputs, ({"instances": instances[chunk]} for chunk in chunks)), chunks, strict=True)
+        return zip(
+            run(outputs, ({"instances": np.asarray(instances[chunk])} for chunk in chunks)),
+            chunks,
+            strict=True,
+        )
 
     scores = np.empty((len(instances), architecture.head_count))
     evidence = np.empty((len(instances), architecture.class_count), np.float32)
@@ -61,7 +66,7 @@ def stream_bag(
     return StreamedBag(probabilities, _softmax(np.where(candidates, logits + correction, -np.inf)), attention)
 
 
-def _softmax(logits: Doubles) -> Doubles:
+def _softmax(logits: NDArray[Any]) -> Doubles:
     powers: Doubles = np.exp(logits - logits.max(axis=0))
     powers /= powers.sum(axis=0)
     return powers

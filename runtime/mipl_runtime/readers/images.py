@@ -12,6 +12,7 @@ from mipl_runtime.arrays import offsets_from_sizes
 from mipl_runtime.bags import Bags
 from mipl_runtime.errors import InputError, needing
 from mipl_runtime.files import StrPath
+from mipl_runtime.readers.folder import list_feature_files
 
 if TYPE_CHECKING:
     from mipl_runtime.generators import Generator
@@ -48,7 +49,11 @@ _STRAY_FOLDERS = {"__MACOSX", "@eaDir"}
 
 
 def holds_images(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() in _SUFFIXES
+    """A folder with feature files in it is a cohort, whatever pictures lie beside them."""
+    if path.is_dir():
+        has_features = any(map(list_feature_files, (path, *path.glob("[!.]*/"))))
+        return not has_features and any(path.iterdir())
+    return path.suffix.lower() in _SUFFIXES
 
 
 def find_images(folder: Path) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import warnings
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,11 +12,13 @@ import typer
 
 from mipl_runtime.backends.selection import DeviceName
 from mipl_runtime.bags import Bags
-from mipl_runtime.console import run_commands, say
+from mipl_runtime.console import printable, run_commands, say
 from mipl_runtime.errors import InputError, naming
 from mipl_runtime.generators.settings import GENERATORS, GeneratorName, make_generator
+from mipl_runtime.options import DATA_HELP, READING, with_options
 from mipl_runtime.readers import read_bags
-from mipl_training.datasets import kather, official
+from mipl_training import inspection
+from mipl_training.datasets import kather, official, open_dataset
 from mipl_training.datasets.candidates import Simulation, simulate_candidates
 from mipl_training.datasets.dataset import data_folder
 from mipl_training.datasets.folders import annotate_images, image_bags
@@ -41,6 +44,30 @@ def list_sets() -> None:
     for name, here, content in rows:
         print(f"{name:<{widths[0]}}  {here:<{widths[1]}}  {content}")
     say(f"a set that is not here is downloaded into {data_folder().absolute()} on first use")
+
+
+@with_options("reading", READING)
+def inspect(
+    data: Annotated[str, typer.Argument(help=f"{DATA_HELP} Or a named set.")], *, reading: dict[str, Any]
+) -> None:
+    """Describe bags as Table I of the paper does, and list every problem. Exits with 2 if a bag cannot be used.
+
+    Example: mipl-data inspect features/ --labels sheet.csv
+    """
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        bags = open_dataset(data, **reading, skip_bad=True).bags
+    facts = inspection.describe(bags)
+    problems = [
+        *(f"bag {entry.id!r} cannot be used: {entry.reason}" for entry in bags.skipped),
+        *(getattr(warning.message, "in_full", str(warning.message)) for warning in caught or ()),
+        *inspection.doubts(bags),
+    ]
+    for name, value in (facts | {"problems": str(len(problems) or "none")}).items():
+        print(printable(f"{name:<{max(map(len, facts))}}  {value}"))
+    for problem in problems:
+        print(printable(f"- {problem}"))
+    if bags.skipped:
+        raise typer.Exit(2)
 
 
 def build(
@@ -113,7 +140,7 @@ def build(
         maker = make_generator(name, chosen)
         output = _check_output(output, source, name)
         annotations = annotate_images(source, candidates, exclude or [], group_pattern)
-        if simulate and annotations[0].label is None:
+        if simulate and any(entry.label is None for entry in annotations):
             raise InputError("--simulate needs true labels: class folders, or a column named label")
         bags = image_bags(source, annotations, maker, jobs, device or "auto")
     else:
@@ -206,4 +233,7 @@ def _report(bags: Bags, output: Path, simulation: str | None) -> None:
 
 
 def main() -> None:
-    run_commands("List the named data sets, and build bag files.", {"list": list_sets, "build": build})
+    run_commands(
+        "List the named data sets, inspect bags, and build bag files.",
+        {"list": list_sets, "inspect": inspect, "build": build},
+    )

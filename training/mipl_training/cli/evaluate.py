@@ -8,6 +8,7 @@ import typer
 
 from mipl_runtime.console import Version, run_command, say
 from mipl_runtime.errors import naming
+from mipl_runtime.options import DATA_HELP, report_skipped, with_reading
 from mipl_training import defaults
 from mipl_training.cli.options import Device, with_settings
 from mipl_training.datasets import open_dataset
@@ -15,8 +16,9 @@ from mipl_training.evaluation.variants import parse_variant
 
 
 @with_settings
+@with_reading
 def evaluate(
-    data: Annotated[list[str], typer.Argument(help="Named data sets, or .npz or .mat files.")],
+    data: Annotated[list[str], typer.Argument(help=f"{DATA_HELP} Or a named set. Repeatable.")],
     method: Annotated[
         list[str] | None,
         typer.Option(
@@ -30,6 +32,7 @@ def evaluate(
     ),
     version: Version = False,
     *,
+    reading: dict[str, Any],
     chosen: dict[str, Any],
 ) -> None:
     """Train and test on repeated splits. Run the same command again to go on from where it stopped.
@@ -38,8 +41,9 @@ def evaluate(
     """
     parsed = map(parse_variant, dict.fromkeys(method or ["promipl"]))
     variants = [replace(variant, chosen=chosen | variant.chosen) for variant in parsed]
-    datasets = [open_dataset(name) for name in dict.fromkeys(data)]
+    datasets = [open_dataset(name, **reading) for name in dict.fromkeys(data)]
     for dataset in datasets:  # a mistake should stop the command now, not hours in
+        report_skipped(dataset.bags)
         dataset.split(splits)
         for variant in variants:
             with naming(dataset.name):

@@ -1,13 +1,11 @@
 """The options that `mipl-train` and `mipl-eval` share."""
 
-import functools
-import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, get_type_hints
 
 import typer
 
 from mipl_runtime.backends.selection import DeviceName
+from mipl_runtime.options import with_options
 from mipl_training.settings import Settings
 
 Device = Annotated[DeviceName, typer.Option(help="auto takes a CUDA GPU if torch sees one.")]
@@ -16,6 +14,7 @@ _SETTINGS = {
     "epochs": "Passes over the training bags.",
     "seed": "Of the weights, the noise and the order of bags. It does not move the splits.",
     "batch_size": "Bags a step.",
+    "sample_instances": "Train on at most this many random instances of a bag at each step.",
     "learning_rate": "At the first epoch.",
     "weight_decay": "Of the weight matrices.",
     "dropout": "Of the embeddings.",
@@ -37,29 +36,12 @@ _SETTINGS = {
 }
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Give `command` an option for each setting. It receives those that the user gave as `chosen`."""
-    types = get_type_hints(Settings)
-    own = [
-        parameter
-        for parameter in inspect.signature(command).parameters.values()
-        if parameter.name != "chosen"
-    ]
-    added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[types[name] | None, typer.Option(help=text, show_default=False)],
-        )
+_TYPES = get_type_hints(Settings)
+
+with_settings = with_options(
+    "chosen",
+    {
+        name: Annotated[_TYPES[name] | None, typer.Option(help=text, show_default=False)]
         for name, text in _SETTINGS.items()
-    ]
-
-    @functools.wraps(command)
-    def wrapper(**arguments: Any) -> None:
-        chosen = {name: value for name in _SETTINGS if (value := arguments.pop(name)) is not None}
-        command(**arguments, chosen=chosen)
-
-    wrapper.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
-    return wrapper
+    },
+)

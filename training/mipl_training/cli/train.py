@@ -5,19 +5,21 @@ from typing import Annotated, Any
 
 import typer
 
-from mipl_runtime.bags import Bags
 from mipl_runtime.console import Version, run_command, say
 from mipl_runtime.errors import InputError, naming
-from mipl_runtime.generators import check_same_generator
+from mipl_runtime.options import DATA_HELP, report_skipped, with_reading
+from mipl_runtime.provenance import check_provenance
 from mipl_runtime.readers import read_bags
 from mipl_training import defaults, metrics, run_folder
 from mipl_training.cli.options import Device, with_settings
 from mipl_training.datasets import open_dataset
+from mipl_training.datasets.dataset import Parts, draw_split, shared_groups
 
 
 @with_settings
+@with_reading
 def train(
-    data: Annotated[str, typer.Argument(help="A named data set, or a .npz or .mat file.")] = "digits",
+    data: Annotated[str, typer.Argument(help=f"{DATA_HELP} Or a named set.")] = "digits",
     method: Annotated[
         str | None,
         typer.Option(help=f"One of {', '.join(defaults.METHODS)}. By default promipl.", show_default=False),
@@ -27,6 +29,10 @@ def train(
         typer.Option(help="A split's number, or all to hold nothing out. By default 1; all with --test."),
     ] = None,
     test: Annotated[Path | None, typer.Option(help="Your own test bags.")] = None,
+    calibrate: Annotated[
+        float | None,
+        typer.Option(help="Set this share of the training bags aside, for mipl-infer --coverage."),
+    ] = None,
     device: Device = "auto",
     out: Annotated[
         Path | None, typer.Option(help="The run's folder. By default a new one under runs/.")
@@ -34,6 +40,7 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Go on with a run that was stopped.")] = False,
     version: Version = False,
     *,
+    reading: dict[str, Any],
     chosen: dict[str, Any],
 ) -> None:
     """Train a model from bags and their candidate sets. docs/methods.md lists the defaults.
@@ -42,7 +49,8 @@ def train(
     """
     split = split or ("1" if test is None else "all")
     chosen = chosen if method is None else chosen | {"method": method}
-    training, held_out = _divide(data, split, test)
+    parts = _divide(data, split, test, calibrate, reading)
+    training, held_out = parts.training, parts.test
     if resume:
         folder = run_folder.unfinished_folder(data, out)
     else:
@@ -67,7 +75,7 @@ def train(
     if trainer.model.architecture.channels:
         say("instances are taken as 28 x 28 images; if they are not, give --encoder features")
     record = {"data": data, "split": split, "test": test and str(test), "device": devices.describe(target)}
-    scores = run.complete_run(trainer, training, held_out, folder, record)
+    scores = run.complete_run(trainer, parts, folder, record)
     say(f"trained in {trainer.seconds:.1f} s; the run is in {folder}")
     if held_out is not None:
         say(f"{len(held_out):,} held-out bags: {metrics.describe(scores)}")
@@ -79,21 +87,35 @@ def train(
         say(f"next: mipl-export {run_folder.MODEL}")
 
 
-def _divide(data: str, split: str, test: Path | None) -> tuple[Bags, Bags | None]:
+def _divide(
+    data: str, split: str, test: Path | None, calibrate: float | None, reading: dict[str, Any]
+) -> Parts:
     if split != "all" and not (split.isdecimal() and int(split) > 0):
         raise InputError(f"--split must be a number from 1, or all, not {split!r}")
-    dataset = open_dataset(data)
+    if calibrate is not None and not 0 < calibrate < 1:
+        raise InputError(f"--calibrate must lie between 0 and 1, such as 0.2, not {calibrate}")
+    dataset = open_dataset(data, **reading)
+    report_skipped(dataset.bags)
     training, held_out = (dataset.bags, None) if split == "all" else dataset.split(int(split))
-    if test is None:
-        return training, held_out
-    held_out = read_bags(test)
-    with naming(test):
-        if held_out.width != training.width:
-            raise InputError(
-                f"instances have {held_out.width} features, but those of {data} have {training.width}"
-            )
-        check_same_generator(held_out.generator, training.generator)
-        return training, held_out.with_classes(training.class_names())
+    if test is not None:
+        held_out = read_bags(test, **reading)
+        report_skipped(held_out)
+        with naming(test):
+            if held_out.width != training.width:
+                raise InputError(
+                    f"instances have {held_out.width} features, but those of {data} have {training.width}"
+                )
+            check_provenance(held_out, training.generator, training.extractor)
+            held_out = held_out.with_classes(training.class_names())
+            if shared := shared_groups(training, held_out):
+                raise InputError(
+                    f"group {shared[0]!r} is also among the training bags, which would flatter the scores"
+                )
+    if calibrate is None:
+        return Parts(training, held_out, None)
+    with naming(data):
+        kept, set_aside = draw_split(training, 1 - calibrate, seed=0)
+    return Parts(training.select(kept), held_out, training.select(set_aside))
 
 
 def main() -> None:

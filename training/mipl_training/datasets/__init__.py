@@ -1,6 +1,8 @@
 """Data sets by name or by path, with their splits."""
 
+import warnings
 from pathlib import Path
+from typing import Any
 
 from mipl_runtime.errors import InputError
 from mipl_runtime.readers import read_bags
@@ -11,7 +13,12 @@ from mipl_training.datasets.digits import build_digits
 NAMES = ("digits", *official.SETS, *kather.SETS)
 
 
-def open_dataset(data: str) -> Dataset:
+def open_dataset(data: str, **reading: Any) -> Dataset:
+    """`reading` are the keywords of `read_bags`, for a path."""
+    if data in NAMES and reading.keys() - {"skip_bad"}:
+        raise InputError(
+            f"{data}: is a named data set, with candidates of its own: for a path, write ./{data}"
+        )
     if data == "digits":
         return Dataset(data, build_digits())
     if data in official.SETS:
@@ -21,4 +28,10 @@ def open_dataset(data: str) -> Dataset:
     path = Path(data)
     if not path.suffix and not path.exists():
         raise InputError(f"{data}: is neither a file nor a named data set ({', '.join(NAMES)})")
-    return Dataset(data, read_bags(path), split_folder(path))
+    bags = read_bags(path, **reading)
+    if (splits := split_folder(path)) and (bags.skipped or "labels" in reading):
+        warnings.warn(
+            f"{splits} is not used, since bags may have been left out: splits are drawn", stacklevel=1
+        )
+        splits = None
+    return Dataset(data, bags, splits)

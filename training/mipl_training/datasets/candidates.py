@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from mipl_runtime.arrays import Indices, Mask
-from mipl_runtime.bags import Bags
+from mipl_runtime.bags import UNKNOWN, Bags
 from mipl_runtime.errors import InputError
 
 Simulation = Literal["uniform", "confusion"]
@@ -15,7 +15,7 @@ Simulation = Literal["uniform", "confusion"]
 
 def simulate_candidates(bags: Bags, simulation: Simulation, false_labels: float, seed: int) -> Bags:
     """`bags` with new candidate sets: each true label, and `false_labels` others a bag on average."""
-    if bags.labels is None:
+    if bags.labels is None or (bags.labels == UNKNOWN).any():
         raise InputError("candidates can only be simulated for bags with true labels")
     class_count = len(bags.class_names())
     if not 0 <= false_labels <= class_count - 1:
@@ -63,7 +63,7 @@ def _weak_beliefs(bags: Bags, labels: Indices, class_count: int) -> np.ndarray:
 
     if len(np.unique(labels)) < 2:
         raise InputError("confusion needs bags of two classes or more")
-    sums = np.add.reduceat(bags.instances, bags.offsets[:-1], dtype=np.float64)
+    sums = np.add.reduceat(np.asarray(bags.instances), bags.offsets[:-1], dtype=np.float64)
     means = scale(sums / np.diff(bags.offsets)[:, None])
     classifier = LogisticRegression(C=1 / bags.width, max_iter=1000).fit(means, labels)
     beliefs = np.zeros((len(bags), class_count))

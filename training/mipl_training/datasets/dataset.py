@@ -4,6 +4,7 @@ import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,20 @@ def split_folder(path: Path) -> Path | None:
     return folder if path.suffix.lower() == ".mat" and folder.is_dir() else None
 
 
+class Parts(NamedTuple):
+    """The bags of one run, by what they are for."""
+
+    training: Bags
+    test: Bags | None
+    calibration: Bags | None
+
+
+def shared_groups(first: Bags, second: Bags) -> list[str]:
+    if first.groups is None or second.groups is None:
+        return []
+    return sorted(set(first.groups.tolist()) & set(second.groups.tolist()))
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     name: str  # as the user gave it
@@ -38,20 +53,22 @@ class Dataset:
         """Training and test bags: from the split file, else a 70/30 draw that depends on `number` alone."""
         if self.split_folder is None:
             with naming(self.name):
-                training, test = _draw_split(self.bags, number)
+                training, test = draw_split(self.bags, _TRAINING_SHARE, number)
         else:
             training, test = _read_split(self.split_folder / f"index{number}.mat", len(self.bags))
         return self.bags.select(training), self.bags.select(test)
 
 
-def _draw_split(bags: Bags, number: int) -> tuple[Indices, Indices]:
-    """Whole groups go to one side. True labels play no part."""
+def draw_split(bags: Bags, share: float, seed: int) -> tuple[Indices, Indices]:
+    """About `share` of the bags, and the rest. Whole groups go to one side. True labels play no part."""
     group = np.arange(len(bags)) if bags.groups is None else np.unique(bags.groups, return_inverse=True)[1]
-    sizes = np.bincount(group)
+    sizes = np.bincount(group.astype(np.int64))
     if len(sizes) < 2:
-        raise InputError(f"one {'bag' if bags.groups is None else 'group'} cannot be split: use --split all")
-    order = np.random.default_rng(number).permutation(len(sizes))
-    cut = 1 + np.abs(np.cumsum(sizes[order])[:-1] - _TRAINING_SHARE * len(bags)).argmin()
+        raise InputError(
+            f"one {'bag' if bags.groups is None else 'group'} cannot be divided: use --split all"
+        )
+    order = np.random.default_rng(seed).permutation(len(sizes))
+    cut = 1 + np.abs(np.cumsum(sizes[order])[:-1] - share * len(bags)).argmin()
     in_training = np.isin(group, order[:cut])
     return np.flatnonzero(in_training), np.flatnonzero(~in_training)
 

@@ -4,14 +4,23 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from mipl_runtime.bags import Bags
+from mipl_runtime.bags import UNKNOWN, Bags
 from mipl_runtime.errors import InputError, naming
 from mipl_runtime.generators import Generator
 from mipl_runtime.readers.images import find_images, read_images
-from mipl_training.datasets.tables import Annotation, read_annotations
+
+
+class Annotation(NamedTuple):
+    """What is known of one image."""
+
+    image: str  # its path from the folder
+    candidates: list[str]
+    label: str | None = None
+    group: str | None = None
 
 
 def annotate_images(
@@ -22,9 +31,7 @@ def annotate_images(
     exclude = [name.rstrip("/") for name in exclude]
     if unknown := set(exclude) - set(map(_class_folder, images)):
         raise InputError(f"{folder}: has no folder of images named {min(unknown)!r} to exclude")
-    annotations = (
-        [Annotation(image, []) for image in images] if table is None else read_annotations(table, images)
-    )
+    annotations = [Annotation(image, []) for image in images] if table is None else _from_sheet(table, images)
     annotations = [entry for entry in annotations if _class_folder(entry.image) not in exclude]
     with naming(folder):
         if not annotations:
@@ -51,13 +58,21 @@ def image_bags(
         bags = replace(bags, groups=np.array(groups))
     if not sets[0]:
         return bags
-    classes = sorted(set().union(*sets))
+    classes = sorted(set().union(*sets, filter(None, labels)))
     return replace(
         bags,
         classes=np.array(classes),
         candidates=np.array([[name in members for name in classes] for members in sets]),
-        labels=None if labels[0] is None else np.array([classes.index(label) for label in labels]),
+        labels=np.array([classes.index(label) if label else UNKNOWN for label in labels])
+        if any(labels)
+        else None,
     )
+
+
+def _from_sheet(path: Path, images: Sequence[str]) -> list[Annotation]:
+    from mipl_runtime.readers.sheet import read_sheet
+
+    return [Annotation(image, **vars(entry)) for image, entry in read_sheet(path, images).items()]
 
 
 def _class_folder(image: str) -> str:

@@ -11,12 +11,13 @@ from tqdm import tqdm
 
 from mipl_runtime.console import printable, say
 from mipl_runtime.errors import InputError, naming
+from mipl_runtime.files import make_folder
 from mipl_training import defaults, devices, metrics
 from mipl_training.datasets.dataset import Dataset
 from mipl_training.evaluation.side_by_side import Job, Outcome, run_jobs
 from mipl_training.evaluation.variants import Variant
 from mipl_training.run import fingerprint
-from mipl_training.run_folder import make_folder, write_json
+from mipl_training.run_folder import write_json
 
 Record = dict[str, Any]  # one method on one split
 
@@ -54,14 +55,14 @@ def evaluate(
 
 
 def _record(job: Job, outcome: Outcome, device: torch.device) -> Record:
-    probabilities, labels = outcome.probabilities, job.test.labels
+    probabilities, labels = metrics.labelled(outcome.probabilities, job.test)
     return {
-        **metrics.score(probabilities, job.test),
+        **metrics.score(outcome.probabilities, job.test),
         "seconds": outcome.seconds,
         "device": devices.describe(device),
         "settings": asdict(job.settings),
-        "reliability": None if labels is None else metrics.reliability(probabilities, labels).tolist(),
-        "confusion": None if labels is None else metrics.confusion(probabilities, labels).tolist(),
+        "reliability": metrics.reliability(probabilities, labels).tolist(),
+        "confusion": metrics.confusion(probabilities, labels).tolist(),
         "trace": outcome.trace,
     }
 

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mipl_runtime.bags import Bags
+from mipl_runtime.bags import UNKNOWN, Bags
+from mipl_training import metrics
 from mipl_training.checkpoint import Checkpoint
 from mipl_training.devices import repeatable
 from mipl_training.methods.model import BagState
@@ -31,8 +32,8 @@ class Trace:
         """Call after each epoch."""
         trainer, test = self._trainer, self._test
         if test.labels is not None:
-            predicted = Checkpoint(trainer.model, ()).predict(test.instances, test.offsets).labels
-            self.content["accuracy"].append(float((predicted == test.labels).mean()))
+            probabilities = Checkpoint(trainer.model, ()).predict(test.instances, test.offsets).probabilities
+            self.content["accuracy"].append(metrics.score(probabilities, test)["accuracy"])
         if trainer.epoch in [max(1, round(share * trainer.settings.epochs)) for share in _SNAPSHOTS]:
             with torch.no_grad(), repeatable():
                 self.content["labels"][str(trainer.epoch)] = self._label_histograms()
@@ -56,7 +57,7 @@ class Trace:
             "predicted": predicted,
         }
         if bags.labels is not None:
-            matrices["true"] = np.eye(bags.candidates.shape[1])[bags.labels]
+            matrices["true"] = np.eye(bags.candidates.shape[1])[bags.labels[bags.labels != UNKNOWN]]
         return {
             name: np.histogram(matrix.clip(0, 1), _BINS, (0, 1))[0].tolist()
             for name, matrix in matrices.items()

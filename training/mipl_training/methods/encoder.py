@@ -8,13 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mipl_runtime.architecture import IMAGE_SIDE, Architecture
-from mipl_runtime.arrays import Floats
+from mipl_runtime.file_rows import Rows
 from mipl_training.noise import Noise
 
 _KERNEL = 5
 _FINAL_SIDE = 4  # 28 -> 24 -> 12 -> 8 -> 4, by two rounds of convolution and pooling
 _CACHED_IMAGES = 128  # as many as a CPU convolves without its activations leaving the cache
-_STATISTICS_ROWS = 1 << 14
+_PIECE_VALUES = 1 << 20
+_INFERENCE_VALUES = 1 << 24
 
 
 class Scaling(nn.Module):
@@ -28,14 +29,18 @@ class Scaling(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
 
-    def fit(self, instances: Floats, *, per_feature: bool) -> None:
+    def fit(self, instances: Rows, *, per_feature: bool) -> None:
+        """In one pass, with sums in float64 that are taken from the first piece's mean, so little cancels."""
+        step = max(1, _PIECE_VALUES // instances.shape[1])
         axis = 0 if per_feature else None
-        mean = instances.mean(axis=axis, dtype=np.float64)
-        chunks = np.array_split(instances, -(-len(instances) // _STATISTICS_ROWS))
-        variance = sum(np.square(chunk - mean).mean(axis=axis) * len(chunk) for chunk in chunks) / len(
-            instances
-        )
-        deviation = np.sqrt(variance)
+        origin = np.asarray(instances[:step]).mean(axis=axis, dtype=np.float64)
+        shift = squares = np.zeros_like(origin)
+        for start in range(0, len(instances), step):
+            piece = np.asarray(instances[start : start + step]) - origin
+            share = len(piece) / len(instances)
+            shift = shift + share * piece.mean(axis=axis, dtype=np.float64)
+            squares = squares + share * np.square(piece, out=piece).mean(axis=axis, dtype=np.float64)
+        mean, deviation = origin + shift, np.sqrt(np.maximum(squares - shift**2, 0))
         # A feature that varies by rounding alone is constant, and keeps scale 1.
         constant = deviation <= np.maximum(np.abs(mean) * np.finfo(np.float32).eps, 1e-30)
         self.mean.copy_(torch.as_tensor(mean))
@@ -57,6 +62,10 @@ class InstanceEncoder(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise((width, *architecture.layers)))
 
     def forward(self, instances: Tensor, noise: Noise | None = None) -> Tensor:
+        if not torch.is_grad_enabled() and instances.numel() > _INFERENCE_VALUES:  # a whole slide, say
+            return torch.cat(
+                [self(part) for part in instances.split(_INFERENCE_VALUES // instances.shape[1])]
+            )
         hidden: Tensor = self.scaling(instances)
         if self.convolutions:
             hidden = torch.cat(

@@ -105,7 +105,8 @@ class Fastmipl(AttentionModel):
         divergence = (ratios + self.log_prior_variance - 2 * self.log_diagonal - 1).sum() / 2
         fit = (step.label_weights.clone() * logits.sum(dim=2)).sum(dim=1).mean()
         step.label_weights.lerp_(step.candidates * logits.detach().softmax(dim=1).mean(dim=2), self.elapsed)
-        return divergence / self._bag_count - fit
+        loss: Tensor = divergence / self._bag_count - fit
+        return loss
 
     def finish(self, bags: Bags) -> None:
         """The authors standardise across the test bags. We store the training bags' statistics instead, so that

@@ -78,7 +78,8 @@ class Miplgp(Model):
         return -log_likelihood / len(targets)
 
     def finish(self, bags: Bags) -> None:
-        distinct = np.unique(bags.instances, axis=0)
+        instances = np.asarray(bags.instances)
+        distinct = np.unique(instances, axis=0)
         chosen = np.random.default_rng(self.settings.seed).permutation(len(distinct))[
             : self.settings.inducing_points
         ]
@@ -93,7 +94,7 @@ class Miplgp(Model):
         features = torch.cat(
             [
                 self._features(torch.tensor(rows, device=self.device))
-                for rows in np.array_split(bags.instances, -(-len(bags.instances) // _CHUNK))
+                for rows in np.array_split(instances, -(-len(instances) // _CHUNK))
             ]
         )
         inherited = torch.tensor(bags.candidates).repeat_interleave(

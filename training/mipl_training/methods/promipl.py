@@ -1,6 +1,7 @@
 """PROMIPL. docs/method.md gives the equations, and where they depart from the paper's."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -141,7 +142,7 @@ class Promipl(AttentionModel):
         return (self.log_posterior(state, candidates).exp()[:, :, None] * inclusion).sum(dim=1)
 
     def optimiser(self, learning_rate: Tensor) -> torch.optim.Optimizer:
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [matrix for matrix in self.parameters() if matrix.ndim > 1]},
             {"params": [bias for bias in self.parameters() if bias.ndim <= 1], "weight_decay": 0.0},
         ]

@@ -12,6 +12,7 @@ from mipl_training.methods.encoder import Scaling
 from mipl_training.methods.model import BagState, Model
 from mipl_training.noise import Noise
 from mipl_training.settings import Settings
+from mipl_training.steps import in_chunks
 
 
 class ReducedModel(Model):
@@ -28,7 +29,8 @@ class ReducedModel(Model):
 
     def prepare(self, bags: Bags) -> Bags:
         """Bags of one instance each, reduced and scaled once and for all."""
-        vectors = self.reduce(torch.tensor(bags.instances), torch.tensor(bags.offsets))
+        chunks = in_chunks(bags.instances, bags.offsets, self.architecture, torch.device("cpu"))
+        vectors = torch.cat([self.reduce(instances, offsets) for _, _, instances, offsets in chunks])
         self.scaling.fit(vectors.numpy(), per_feature=not self.settings.preset.endswith("mnist"))
         scaled = self.scaling(vectors.to(self.device)).cpu().numpy()
         return replace(bags, instances=scaled, offsets=np.arange(len(bags) + 1), coords=None)
