@@ -47,6 +47,23 @@ test-gpu: $(VENV)/dev.installed
 bench: install
 	$(RUN) python -m benchmarks $(ARGS)
 
+# -S keeps the editable install's import hook away, so that the instrumented build is the one imported.
+asan: $(VENV)/dev.installed
+	$(RUN) MIPL_CUDA=OFF python -m pip install -q --no-build-isolation --no-deps --upgrade --target build/asan/site \
+		-C build-dir=build/asan/cmake -C cmake.build-type=RelWithDebInfo -C cmake.define.MIPL_SANITIZE=ON .
+	$(RUN) MIPL_SANITIZE=ON ASAN_OPTIONS=detect_leaks=0 \
+		PYTHONPATH="$(CURDIR)/build/asan/site:$$($(BIN)/python -c 'import site; print(*site.getsitepackages())')" \
+		LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \
+		python -S -m pytest -q --capture=sys -m "not gpu" tests/cpp_ext $(ARGS)
+
+sanitize: $(VENV)/dev.installed
+	for tool in memcheck racecheck; do \
+		$(RUN) PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
+			--kernel-name kns=mipl --report-api-errors no --target-processes application-only \
+			python -m pytest -q -m gpu --require-gpu tests/cpp_ext \
+			-k "not graph and not many_bags and not order_of_threads" || exit 1; \
+	done
+
 $(VENV)/tools.installed:
 	$(PYTHON) -m venv $(VENV)
 	$(RUN) python -m pip install -q scikit-build-core nanobind cmake ninja

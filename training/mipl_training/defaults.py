@@ -60,6 +60,19 @@ def _promipl(task: Task) -> Values:
     return shape | weights | own | {"min_temperature": 0.5}
 
 
+def _promipl_plus(task: Task) -> Values:
+    own: Values = {
+        "layers": 2,
+        "heads": "class",
+        "standardize": False,
+        "learning_rate": 1e-2,
+        "dropout": 0.25,
+    }
+    if task.image:
+        own = {"epochs": 60, "shift": 1, "min_temperature": 1.0}
+    return _promipl(task) | {"held_out": 0.15, "patience": 0.5} | own
+
+
 def _released(task: Task, **own: Any) -> Values:
     """What DEMIPL and its successors share."""
     shared = {"epochs": 100, "batch_size": _BAGS_PER_STEP, "learning_rate": 0.01, "weight_decay": 1e-4}
@@ -157,6 +170,7 @@ _REDUCED: dict[str, Callable[[Task], Values]] = {
 }
 _ATTENTION: dict[str, Callable[[Task], Values]] = {
     "promipl": _promipl,
+    "promipl-plus": _promipl_plus,
     "promipl-paper": _promipl_paper,
     "demipl": _demipl,
     "elimipl": _elimipl,

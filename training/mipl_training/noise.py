@@ -23,5 +23,8 @@ class Noise:
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator, device=self.generator.device)
 
+    def integers(self, below: int, *shape: int) -> Tensor:
+        return torch.randint(below, shape, generator=self.generator, device=self.generator.device)
+
     def logistic(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self.generator, device=self.generator.device).logit(eps=1e-7)

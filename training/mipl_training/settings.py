@@ -9,7 +9,7 @@ from mipl_runtime.errors import InputError
 
 Preset = Literal["mnist", "fmnist", "birdsong", "sival", "crc", "crc-sift"]
 
-_MAY_BE_ZERO = ("seed", "sample_instances", "dropout", "weight_decay")
+_MAY_BE_ZERO = ("seed", "sample_instances", "held_out", "patience", "shift", "dropout", "weight_decay")
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,9 @@ class Settings:
     sparsity_weight: float = 1.0
     inhibition_weight: float = 1.0
     margin_weight: float = 1.0
+    held_out: float = 0.0
+    patience: float = 0.0
+    shift: int = 0
     samples: int = 10
     inducing_points: int = 1000
 

@@ -90,9 +90,10 @@ class Trainer:
             raise InputError(
                 f"{self.settings.method} diverged in epoch {self.epoch}: try a lower --learning-rate"
             )
-        if self.finished:
-            with torch.no_grad(), repeatable():
-                self.model.eval().finish(self._bags)
+        with torch.no_grad(), repeatable():
+            self.model.eval().after_epoch(self.epoch, self._bags)
+            if self.finished:
+                self.model.finish(self._bags)
         self.seconds += time.perf_counter() - self._started
         return loss
 

@@ -108,5 +108,5 @@ def _take(instances: Rows, rows: slice | Indices) -> Floats:
     if isinstance(rows, slice):
         return np.asarray(instances[rows])
     first = rows.min()  # a batch's rows lie within one budget's span, which is all that is read from files
-    span: Floats = np.asarray(instances[first : rows.max() + 1])
-    return span[rows - first]
+    taken: Floats = np.asarray(instances[first : rows.max() + 1])[rows - first]
+    return taken

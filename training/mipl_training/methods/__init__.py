@@ -7,6 +7,7 @@ from mipl_training.methods.model import Model
 # By module, so that a method's libraries are needed only when it is used.
 _CLASSES = {
     "promipl": "promipl.Promipl",
+    "promipl-plus": "promipl_plus.PromiplPlus",
     "promipl-paper": "promipl_paper.PromiplPaper",
     "demipl": "released.Demipl",
     "elimipl": "released.Elimipl",

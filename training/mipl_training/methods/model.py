@@ -64,6 +64,9 @@ class Model(nn.Module):
     def after_step(self, step: Step) -> None:
         """Called without gradients, once the optimiser has stepped."""
 
+    def after_epoch(self, epoch: int, bags: Bags) -> None:
+        """Called without gradients and in evaluation mode, once `epoch` epochs are done."""
+
     def finish(self, bags: Bags) -> None:
         """Store what prediction needs from the training bags. Called without gradients."""
 

@@ -63,8 +63,18 @@ class BatchNormalisation(Bias):
         gain, shift = self._affine(*self._observe(logits)) if self.training else self.affine()
         return torch.addcmul(shift, gain, logits)
 
+    def scale(self) -> Tensor:
+        return _START_SCALE * (self.release * self.log_scale).exp()
+
+    def rescale(self, scale: Tensor) -> None:
+        """Multiply the logits, bias and all, by what brings them to this scale."""
+        factor = scale / self.scale()
+        self.bias.mul_(self.release * factor)
+        self.log_scale.copy_((scale / _START_SCALE).log())
+        self.release.fill_(1)
+
     def _affine(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-        gain = _START_SCALE * (self.release * self.log_scale).exp() * (variance + _EPSILON).rsqrt()
+        gain = self.scale() * (variance + _EPSILON).rsqrt()
         return gain, _BIAS_PACE * self.release * self.bias - gain * mean
 
     def _observe(self, logits: Tensor) -> tuple[Tensor, Tensor]:
