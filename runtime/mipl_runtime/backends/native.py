@@ -5,7 +5,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from mipl_runtime import arrays
-from mipl_runtime.errors import BagError, InputError, UnavailableError
+from mipl_runtime.errors import BagError, InputError, UnavailableError, first_line
 from mipl_runtime.model_file import ModelFile
 from mipl_runtime.prediction import OVERFLOWS, Prediction
 
@@ -73,11 +73,22 @@ class NativeBackend:
             probabilities, labels, posterior, weights = self._run(instances, offsets, candidates, attention)
         except (TypeError, ValueError):
             pass  # handled outside this block, so that the user's error has no kernel error chained to it
+        except RuntimeError as error:
+            raise self._failure(error) from None
         else:
             return Prediction(probabilities, labels, posterior, weights, "native", self._device)
         retry = self._run_on_gpu_arrays if self._device == "cuda" and on_gpu(instances) else self._run_checked
-        probabilities, labels, posterior, weights = retry(instances, offsets, candidates, bool(attention))
+        try:
+            probabilities, labels, posterior, weights = retry(instances, offsets, candidates, bool(attention))
+        except RuntimeError as error:
+            raise self._failure(error) from None
         return Prediction(probabilities, labels, posterior, weights, "native", self._device)
+
+    def _failure(self, error: RuntimeError) -> UnavailableError:
+        return UnavailableError(
+            f"the native backend failed on {self._device} ({first_line(error)}): "
+            "lower max_instances, or try another device"
+        )
 
     def _run_on_gpu_arrays(self, instances: Any, offsets: Any, candidates: Any, attention: bool) -> Any:
         try:
@@ -87,8 +98,8 @@ class NativeBackend:
                 "on the GPU, instances must be float32 [N, d], offsets int32 or int64 and candidates bool, "
                 "all contiguous and on the classifier's GPU"
             ) from None
-        except ValueError as error:
-            raise InputError(str(error)) from None
+        except (ValueError, BufferError) as error:  # a producer refuses to export with the second
+            raise InputError(first_line(error)) from None
 
     def _run_checked(
         self, instances: ArrayLike, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool

@@ -1,5 +1,6 @@
 """Sending each call to the device that answers it sooner."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -18,10 +19,14 @@ _MAX_INSTANCES = 1 << 18
 
 
 class Router:
-    """Calls of fewer than `threshold` instances run on the CPU, where nothing has to be launched or copied."""
+    """Calls of fewer than `threshold` instances run on the CPU, where nothing has to be launched or copied.
+
+    So do those of a forked child, which cannot use CUDA once its parent has.
+    """
 
     def __init__(self, cpu: Backend, gpu: Backend, threshold: float) -> None:
         self._cpu, self._gpu, self._threshold = cpu.predict, gpu.predict, threshold
+        self._process = os.getpid()
 
     def predict(
         self, instances: Any, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
@@ -29,7 +34,7 @@ class Router:
         if type(instances) is not np.ndarray and on_gpu(instances):
             return self._gpu(instances, offsets, candidates, attention)
         try:
-            large = len(instances) >= self._threshold
+            large = len(instances) >= self._threshold and os.getpid() == self._process
         except TypeError:
             large = False  # not an array, as the backend will explain
         return (self._gpu if large else self._cpu)(instances, offsets, candidates, attention)

@@ -62,7 +62,7 @@ class TensorrtExecutor:
 
     def run(self, outputs: tuple[str, ...], batches: Iterable[Tensors]) -> Iterator[Tensors]:
         if "probabilities" not in outputs:
-            return self._pipeline.run(self._encoder.enqueue, engine.ENCODER, outputs, batches)
+            return self._pipeline.run(self._encode, engine.ENCODER, outputs, batches)
         return self._pipeline.run(
             self._whole.enqueue, engine.WHOLE, outputs, map(self._with_candidates, batches)
         )
@@ -70,6 +70,10 @@ class TensorrtExecutor:
     def _with_candidates(self, inputs: Tensors) -> Tensors:
         unknown = np.broadcast_to(True, (len(inputs["rows"]), self._model.architecture.class_count))
         return {"candidates": unknown} | inputs
+
+    def _encode(self, inputs: Bindings, outputs: Bindings) -> None:
+        """The encoder is built from here, where the pipeline has made its GPU this thread's current one."""
+        self._encoder.enqueue(inputs, outputs)
 
     @cached_property
     def _encoder(self) -> _Context:
