@@ -12,6 +12,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    import torch
+
+    torch.cuda.device_count()  # the driver reads CUDA_VISIBLE_DEVICES once, and must not first do so in a CPU test
+    torch.cuda.is_available()
+
+
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail the gpu tests where they would skip")
 
@@ -31,6 +38,15 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"--require-gpu: {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def gpu_only_if_marked(request, monkeypatch):
+    """So that "auto" means the same on every machine."""
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # for child processes
+        monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+        monkeypatch.setattr("mipl_runtime.backends.cuda.gpu_present", lambda: False)
 
 
 @pytest.fixture

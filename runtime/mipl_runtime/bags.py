@@ -1,6 +1,7 @@
 """A checked collection of bags, and the bag file that we write."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -96,6 +97,8 @@ class Bags:
         if isinstance(self.instances, FileRows):
             with naming(self.instances.paths[bag]):
                 return read_coords(self.instances.paths[bag], stop - start)
+        if self.coords is not None and not np.isfinite(self.coords[start:stop]).all():
+            raise InputError(f"bag {str(self.ids[bag])!r} has coords that are not finite")
         return None if self.coords is None else self.coords[start:stop]
 
     def with_classes(self, classes: Sequence[str]) -> "Bags":
@@ -178,6 +181,17 @@ def naming_bags(ids: Texts) -> Iterator[None]:
         raise InputError(f"bag {str(ids[error.bag])!r} {error.cause}") from None
 
 
+def check_spelling(names: Iterable[str], what: str) -> None:
+    """Two spellings of one name would silently be two classes, or two patients."""
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        squeezed = re.sub(r"^(\d+)\.0$", r"\1", "".join(name.casefold().split()))  # pandas writes 1 as 1.0
+        if (other := seen.setdefault(squeezed, name)) != name:
+            raise InputError(
+                f"{what} {other!r} and {name!r} differ only in case or spaces, or by .0: spell them alike"
+            )
+
+
 def _texts(value: ArrayLike, name: str, count: int | None = None) -> Texts:
     array = np.asarray(value)
     if array.ndim != 1 or count not in (None, len(array)):
@@ -195,6 +209,7 @@ def _class_names(value: ArrayLike) -> Texts | None:
     distinct, counts = np.unique(names, return_counts=True)
     if (counts > 1).any():
         raise InputError(f"classes name {str(distinct[counts.argmax()])!r} more than once")
+    check_spelling(names.tolist(), "classes")
     return names if len(names) else None
 
 

@@ -135,9 +135,9 @@ def _read_images(
         if classifier.generator is None:
             raise InputError("takes bag files only: its bags did not come from images by `mipl-data build`")
         generator = parse_generator(classifier.generator)
-    if other := reading.keys() - {"labels"}:
+    if other := reading.keys() - {"labels", "skip_bad"}:
         raise InputError(f"--{min(other).replace('_', '-')} does not apply to images")
-    bags = read_images(data, generator, device=device)
+    bags = read_images(data, generator, device=device, skip_bad="skip_bad" in reading)
     if "labels" not in reading:
         return bags
     from mipl_runtime.readers.sheet import apply_sheet

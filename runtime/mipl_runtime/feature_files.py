@@ -85,7 +85,10 @@ def read_coords(path: Path, size: int) -> NDArray[np.float64] | None:
             return None
         if tuple(coords.shape) not in ((size, 2), (1, size, 2)):
             raise InputError(f"has coords of shape {list(coords.shape)} for {size} instances")
-        return np.asarray(coords[...]).astype(np.float64).reshape(size, 2)
+        points = np.asarray(coords[...]).astype(np.float64).reshape(size, 2)
+        if not np.isfinite(points).all():
+            raise InputError("has coords that are not finite")
+        return points
 
 
 def _features_in(named: Mapping[str, Any]) -> Any:

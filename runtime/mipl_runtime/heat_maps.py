@@ -1,6 +1,7 @@
 """A bag's attention, drawn where its instances lie."""
 
 import hashlib
+import warnings
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -50,11 +51,14 @@ class HeatMaps:
         return len(self._names)
 
     def draw(self, bags: Bags, bag: int, weights: Floats) -> None:
-        name, coords = str(bags.ids[bag]), bags.coords_of(bag)
+        name = str(bags.ids[bag])
+        try:
+            coords = bags.coords_of(bag)
+        except InputError as error:  # the bag's answer stands without its picture
+            warnings.warn(f"no heat map: {error}", stacklevel=1)
+            return
         if coords is None:
             return
-        if not np.isfinite(coords).all():
-            raise InputError(f"bag {name!r} has coords that are not finite")
         with needing("cohort"):
             from matplotlib.colors import LogNorm
             from matplotlib.figure import Figure

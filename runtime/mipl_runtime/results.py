@@ -113,6 +113,8 @@ def check_output(path: Path, inputs: Sequence[Path | None]) -> None:
         raise InputError(f"{path}: cannot be written: name a file in a folder that exists")
     if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
         raise InputError(f"{path}: is an input, and would be lost: give another -o")
+    if path.is_symlink() and path.suffix.lower() == ".npz":
+        raise InputError(f"{path}: is a link, and writing would replace {path.resolve()}: give another -o")
     if path.suffix.lower() == ".parquet":
         with needing("cohort"):
             import pyarrow  # noqa: F401

@@ -7,7 +7,7 @@ import pytest
 
 from mipl_export import export
 from mipl_runtime import Classifier
-from mipl_runtime.backends import cuda, engine
+from mipl_runtime.backends import engine
 from mipl_runtime.backends.onnxruntime import library
 from mipl_runtime.model_file import ModelFile, file_sha256
 from tests.support import CLASSES, make_bags, train
@@ -106,7 +106,6 @@ def test_tensorrt_rtx_builds_the_other_graphs(checkpoint, exported, monkeypatch,
 def test_tensorrt_rtx_builds_the_engine_of_an_export(command, checkpoint, monkeypatch):
     pytest.importorskip("tensorrt_rtx")
     monkeypatch.setitem(sys.modules, "tensorrt", None)
-    monkeypatch.setattr(cuda, "gpu_present", lambda: False)
     assert "built but not run" in command("mipl-export", "model.pt", "--tensorrt").err
     model = ModelFile.read(Path("model.onnx"))
     assert (

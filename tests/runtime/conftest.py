@@ -21,8 +21,3 @@ def fake_gpu(monkeypatch):
     monkeypatch.setattr(engine, "logger", lambda: SimpleNamespace(last_error="a stand-in's reason"))
     yield SimpleNamespace(cudart=cudart, trt=trt, ort=ort)
     engine.library.cache_clear()
-
-
-@pytest.fixture
-def no_gpu(monkeypatch):
-    monkeypatch.setattr(cuda, "gpu_present", lambda: False)

@@ -8,6 +8,7 @@ against the active profile. The arithmetic is ONNX Runtime's, on the CPU.
 import ctypes
 import enum
 import pickle
+from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
 import numpy as np
@@ -150,6 +151,7 @@ def make_tensorrt(cudart):
     trt = SimpleNamespace(
         __name__="tensorrt", __version__="11.0.0", builds=0, profiles_used=set(), fails=False
     )
+    trt.__spec__ = ModuleSpec("tensorrt", None)  # torch looks for it
     trt.NetworkDefinitionCreationFlag = SimpleNamespace(STRONGLY_TYPED=1)
     trt.BuilderFlag = SimpleNamespace(TF32="TF32")
 

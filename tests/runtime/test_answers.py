@@ -15,7 +15,7 @@ from PIL import Image
 from mipl_export.export import convert
 from mipl_runtime import Bags, InputError, conformal
 from mipl_runtime.heat_maps import rasterise
-from tests.support import CLASSES, make_bags, write_cohort
+from tests.support import CLASSES, make_bags, write_cohort, write_h5
 
 BAGS = make_bags(12, seed=3, sizes=(2, 8))
 CALIBRATION = tuple(np.linspace(0, 4, 19))
@@ -106,6 +106,22 @@ def test_heat_maps_stay_in_their_folder(checkpoint, command):
     replace(bags, ids=np.array(["../up", "a", "A", "é" * 300]), coords=bags.instances[:, :2]).save("bags.npz")
     assert "wrote 4 heat maps" in command("mipl-infer", "bags.npz", "--explain", "--heat-maps", "maps").err
     assert [path.parent.name for path in Path().rglob("*.png")] == ["maps"] * 4
+
+
+def test_bad_coords_cost_a_bag_its_picture_only(checkpoint, command):
+    write_cohort(BAGS.select([0]), Path("cohort"))
+    write_h5("cohort/odd.h5", features=BAGS.instances[:5], coords=np.zeros((4, 2)))
+    finished = command("mipl-infer", "cohort", "--explain")
+    assert (len(finished.out.splitlines()), "wrote 1 heat maps" in finished.err) == (3, True)
+    assert "odd.h5: has coords of shape [4, 2] for 5 instances" in finished.err
+    assert "has coords of shape" in command("mipl-data", "inspect", "cohort").out
+
+
+def test_results_are_not_written_through_a_runs_link(checkpoint, command):
+    for name in ("held-out.npz", "mine.npz"):
+        BAGS.save(name)
+    Path("bags.npz").symlink_to("held-out.npz")
+    assert "is a link" in command("mipl-infer", "mine.npz", "-o", "bags.npz").refusal()
 
 
 def test_weights_are_drawn_where_their_tiles_lie():

@@ -20,7 +20,7 @@ from tests.support import make_bags
     [("design", "fp32", "native"), ("image", "fp32", "onnxruntime"), ("design", "fp16", "onnxruntime")],
 )
 @pytest.mark.filterwarnings("error")
-def test_auto_takes_the_first_backend_that_covers_the_model(no_gpu, exported, name, precision, backend):
+def test_auto_takes_the_first_backend_that_covers_the_model(exported, name, precision, backend):
     classifier = Classifier.load(exported(name, precision)[1])
     result = classifier.predict(np.ones((2, classifier.width)), [0, 2])
     assert (classifier.backends, result.backend, result.device) == ({"cpu": backend}, backend, "cpu")
@@ -40,7 +40,7 @@ def test_auto_takes_the_first_backend_that_covers_the_model(no_gpu, exported, na
     ],
 )
 @pytest.mark.filterwarnings("error")
-def test_what_is_asked_for_is_never_replaced(no_gpu, exported, monkeypatch, options, message):
+def test_what_is_asked_for_is_never_replaced(exported, monkeypatch, options, message):
     for name in ("tensorrt", "tensorrt_rtx"):
         monkeypatch.setitem(sys.modules, name, None)
     engine.library.cache_clear()
@@ -49,7 +49,7 @@ def test_what_is_asked_for_is_never_replaced(no_gpu, exported, monkeypatch, opti
 
 
 @pytest.mark.parametrize("backend", ["native", "onnxruntime"])
-def test_a_backend_that_fails_the_probes_does_not_serve(no_gpu, exported, tmp_path, backend):
+def test_a_backend_that_fails_the_probes_does_not_serve(exported, tmp_path, backend):
     model = ModelFile.read(exported()[1])
     probes = replace(model.probes, posterior=model.probes.posterior + 2e-4)
     (tmp_path / "altered.onnx").write_bytes(replace(model, probes=probes).to_bytes())

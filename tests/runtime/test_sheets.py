@@ -35,13 +35,15 @@ def sets_of(bags):
     return [bags.classes[flags].tolist() for flags in bags.candidates]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*(columns that are not used|but no true labels)")
 @pytest.mark.parametrize(
     "content",
     [
-        'id,candidates\n007,cat;dog\n7,dog\nNA,cat\né,"cat, dog"\n',
+        "id,candidates\n007,cat;dog\n7,dog\nNA,cat\né,cat|dog\n",
+        '\n,\nid,candidates\n\n007,"cat,dog"\n7,dog\n  \nNA,cat\né,"cat, dog"\n',
+        "id,diagnosis,Pathologist B\n007,cat,dog\n7,dog,\nNA,cat,cat\né,\"['cat' 'dog']\",\n",
         "\ufeff Slide ID ;CANDIDATES;Note;\r\n007.svs; cat|dog ;x;\r\n7.h5;dog;;\r\n"
-        ";;;\r\nD:\\x\\NA.pt;cat;;\r\n./a/é.png;cat,dog;;",
+        ";;;\r\nD:\\x\\NA.pt;cat;;\r\n./a/é.png;cat|dog;;",
         "id\tcat\tdog\n007\t1\t1\n7\t0\t1\nNA\tTRUE\t\né\t1.0\t1\n",
         ",image,candidates\n0,007,\"['cat', 'dog']\"\n1,7,['dog']\n2,NA,['cat']\n3,é,\"['cat', 'dog']\"\n",
         "bag,reader,label\né,A,dog\n007,A,cat\n7,A,dog\nNA,A,cat\n007,B,dog\n7,B,dog\n\né,B,cat\nNA,B,\n",
@@ -55,11 +57,12 @@ def test_sheets_give_the_same_candidates(content):
 
 
 def test_true_labels_may_be_partial_and_groups_are_text():
-    bags = with_sheet("id,candidates,true label,patient\n007,a;b,b,01\n7,a,,1\nNA,b,c,01\né,a,a,2\n")
-    assert (bags.labels.tolist(), bags.groups.tolist()) == ([1, -1, 2, 0], ["01", "1", "01", "2"])
+    bags = with_sheet("id,candidates,true label,patient\n007,a;b,b,01\n7,a,,1\nNA,b,a,01\né,a,a,2\n")
+    assert (bags.labels.tolist(), bags.groups.tolist()) == ([1, -1, 0, 0], ["01", "1", "01", "2"])
     assert sets_of(bags) == [["a", "b"], ["a"], ["b"], ["a"]]
 
 
+@pytest.mark.filterwarnings("ignore:.*not used")
 def test_a_lone_label_is_also_the_only_candidate_whatever_else_the_sheet_holds():
     bags = with_sheet("id,label,male,smoker\n007,a,1,0\n7,b,0,0\nNA,b,1,1\né,a,0,1\n")
     assert (bags.labels.tolist(), sets_of(bags)) == ([0, 1, 1, 0], [["a"], ["b"], ["b"], ["a"]])
@@ -91,9 +94,16 @@ def test_strangers_and_bags_with_no_row_are_named(classes):
         ("id,candidates\n7,a b;ab", "differ only in case or spaces"),
         ("id,candidates,truth\n7,a,a\n\n7,b,b", "row 4: '7' has truth 'b' here and 'a' above"),
         ("id,candidates,group\n7,a,p\nNA,b,", "'NA' has no group"),
+        ("id,first read,second read,true_label\n7,a,b,a", "needs a column named candidates or label"),
+        ("id,candidates,PatientID,group\n7,a,p,arm", "'PatientID' and 'group' could both give the group"),
+        ("id,candidates,case\n7,a,P1\nNA,b,p1", "groups 'P1' and 'p1' differ only"),
+        ("id,reader 1,reader 2\n7,1,1.0", "classes '1' and '1.0' differ only"),
+        ("id,reader 1,reader 2\n7,a,NA", "row 2: 'NA' looks like a blank"),
+        ("id,candidates,truth\n7,cat,cst", "true label 'cst' is no bag's candidate"),
         ("id,age,site\n7,61,colon", "needs a column named candidates or label"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_bad_sheet_names_the_cause(content, cause):
     with pytest.raises(InputError, match=f"sheet.csv: .*{cause}"):
         with_sheet(content)
@@ -104,6 +114,7 @@ def test_a_bad_sheet_names_the_cause(content, cause):
     [
         ("t.csv", TABLE, "slide"),
         ("t.csv", TABLE, "1"),
+        ("t.csv", "\nslide,a,b\n\n007,1.5,2\n  \n7,3,4\n007,5,-0.6\n", "slide"),
         ("t.csv", "\ufeff SLIDE ;A;B;\r\n007;1.5;2;\r\n;;;\r\n\r\n 7 ;3;4;\r\n007;5;-0.6;\r\n", "slide"),
         ("t.tsv", "a\tslide\tb\n1.5\t007\t2\n3\t7\t4\n5\t007\t-0.6", "2"),
         ("t.csv", ",slide,a,b\n0,007,1.5,2\n1,7,3,4\n2,007,5,-0.6\n", "slide"),
@@ -142,12 +153,42 @@ def test_a_long_table_may_carry_labels_groups_and_coords():
         ("slide,a\n7,1\n,2\n", "row 3 has nothing in column 'slide'"),
         ("slide,instance id,a\n7,0,1\n", "column 'instance id' does not look like a feature"),
         ("Features,,\nslide,a,b\n7,1,2\n", "needs a name for every column"),
+        ("Unnamed: 0,slide,a\n0,7,1\n", "column 'Unnamed: 0' does not look like a feature"),
         ("case,a\n7,1\n", "has no column named slide"),
     ],
 )
 def test_a_bad_long_table_names_the_cause(content, cause):
     with pytest.raises(InputError, match=f"t.csv: .*{cause}"):
         read_bags(write("t.csv", content), bag_column="slide")
+
+
+def test_true_labels_never_become_candidates():
+    with pytest.warns(UserWarning, match="columns that are not used: 'notes'"):
+        bags = with_sheet("id,a,b,notes,true_label\n007,1,1,x,a\n7,0,1,,b\nNA,1,1,,b\né,1,0,,a\n")
+    assert (sets_of(bags), bags.labels.tolist()) == ([["a", "b"], ["b"], ["a", "b"], ["a"]], [0, 1, 1, 0])
+    table = write("t.csv", "bag,reads,true_label,x\n1,a;b,b,0\n2,a,,0\n")
+    bags = read_bags(table, bag_column="bag", label_column="reads")
+    assert (sets_of(bags), bags.labels.tolist()) == ([["a", "b"], ["a"]], [1, -1])
+    bags = read_bags(table, bag_column="bag", exclude=["reads"])
+    assert (bags.candidates, bags.labels.tolist(), bags.class_names()) == (None, [0, -1], ("b",))
+    with pytest.raises(InputError, match="'grade' and 'diagnosis' could both give labels"):
+        read_bags(write("t.csv", "bag,grade,diagnosis,x\n1,g,a,0\n"), bag_column="bag", label_column="grade")
+
+
+def test_class_names_may_hold_commas_and_parquet_may_hold_lists():
+    bags = with_sheet('id,candidates\n007,"ca, NOS"\n7,"ca, NOS;normal"\nNA,normal\né,normal\n')
+    assert bags.class_names() == ("ca, NOS", "normal")
+    pandas.DataFrame({"bag": [1, 2], "candidates": [["a", "b c"], ["a"]], "x": [0, 1]}).to_parquet(
+        "t.parquet"
+    )
+    assert sets_of(read_bags("t.parquet", bag_column="bag")) == [["a", "b c"], ["a"]]
+
+
+def test_a_sheet_without_true_labels_keeps_the_files_own():
+    np.savez(
+        "bags.npz", instances=[[0], [1]], offsets=range(3), ids=["x", "y"], labels=[0, 1], classes=["b", "a"]
+    )
+    assert with_sheet("id,candidates\nx,a;b\ny,a\n").labels.tolist() == [1, 0]
 
 
 CELLS = st.sampled_from(

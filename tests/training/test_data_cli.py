@@ -146,6 +146,10 @@ def test_images_are_classified_as_their_bags_are(mipl, generator):
     from_folder = mipl("infer tiles")
     pairs = zip(from_folder.out.splitlines(), mipl("infer tiles.npz").out.splitlines(), strict=True)
     assert all(with_posterior.startswith(f"{row},") for row, with_posterior in pairs)
+    Path("tiles/blue/a-cut.png").write_bytes(b"\x89PNG")
+    _, cut, first, *_ = mipl("infer tiles --skip-bad").out.splitlines()
+    assert (cut.startswith("blue/a-cut.png,,,"), first) == (True, from_folder.out.splitlines()[1] + ",")
+    Path("tiles/blue/a-cut.png").unlink()
     rows = list(csv.DictReader(from_folder.out.splitlines()))
     accuracy = np.mean([row["id"].startswith(row["label"]) for row in rows])
     assert accuracy > 0.8

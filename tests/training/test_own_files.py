@@ -12,6 +12,7 @@ from sklearn.model_selection import cross_val_score
 
 from mipl_runtime import InputError, read_bags
 from mipl_training import MiplClassifier, load_checkpoint, steps
+from mipl_training.datasets.dataset import Dataset
 from tests.support import CLASSES, make_bags, start_trainer, write_cohort, write_h5
 
 BAGS = make_bags(120)
@@ -89,6 +90,14 @@ def test_training_flags_the_bag_whose_readers_were_all_wrong(command, cohort):
     ]
 
 
+def test_a_bad_held_out_file_stops_the_run_before_it_trains(command):
+    write_cohort(BAGS, Path("cohort"))
+    Path("sheet.csv").write_text("id,candidates\n" + "".join(f"{name},a;b\n" for name in BAGS.ids))
+    write_h5(f"cohort/{Dataset('', BAGS).split(1)[1].ids[0]}.h5", features=np.full((2, 6), np.nan))
+    assert "has NaN" in command("mipl-train", "cohort", "--labels", "sheet.csv").refusal()
+    assert not Path("runs").exists()
+
+
 def test_test_bags_may_not_share_a_group_with_training_bags(command):
     replace(BAGS, groups=BAGS.ids).save("train.npz")
     replace(BAGS, groups=BAGS.ids).select([5]).save("test.npz")
@@ -103,7 +112,7 @@ def test_bags_read_at_each_step_train_like_bags_in_memory(tmp_path, monkeypatch,
     bags = BAGS.select(range(24))
     on_disk = replace(bags, instances=read_bags(write_cohort(bags, tmp_path / "cohort")).instances)
     monkeypatch.setattr(steps, "_RESIDENT_BYTES", 0)
-    trainers = [start_trainer(one, method=method, epochs=2, batch_size=12) for one in (bags, on_disk)]
+    trainers = [start_trainer(one, method=method, epochs=2, batch_size=16) for one in (bags, on_disk)]
     for trainer in trainers:
         trainer.run()
     assert_allclose(trainers[1].losses, trainers[0].losses, rtol=1e-5)

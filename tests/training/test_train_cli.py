@@ -55,6 +55,10 @@ def test_links_follow_the_newest_run_and_spare_a_regular_file(command):
     record = metrics_of(Path("model.pt").resolve().parent)
     assert (record["training_bags"], record["accuracy"]) == (100, None)
 
+    Path("bags.npz").symlink_to("data.npz")
+    command("mipl-train", *QUICK)
+    assert Path("bags.npz").readlink().name == "data.npz"
+    Path("bags.npz").unlink()
     Path("bags.npz").write_text("mine")
     assert "bags.npz here is not a link" in command("mipl-train", *QUICK).err
     assert Path("bags.npz").read_text() == "mine"
@@ -138,6 +142,8 @@ def test_a_killed_run_resumes(command):
         (["data.npz", "--encoder", "image"], "takes 784 pixels an instance, not 6"),
         (["data.npz", "--resume"], "holds no unfinished run"),
         (["data.npz", "--test", "narrow.npz"], "narrow.npz: instances have 5 features"),
+        (["data.npz", "--test", "data.npz"], "bag 'bag-000' is also among the training bags"),
+        (["data.npz", "--method", "fastmipl", "--batch-size", "1"], "standardises across a step's bags"),
         (["bare.npz"], "bare.npz: training needs `candidates`"),
     ],
 )

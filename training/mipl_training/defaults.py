@@ -66,11 +66,11 @@ def _promipl_plus(task: Task) -> Values:
         "heads": "class",
         "standardize": False,
         "learning_rate": 1e-2,
-        "dropout": 0.25,
+        "dropout": 0.35,
     }
     if task.image:
         own = {"epochs": 60, "shift": 1, "min_temperature": 1.0}
-    return _promipl(task) | {"held_out": 0.15, "patience": 0.5} | own
+    return _promipl(task) | {"held_out": 0.15} | own
 
 
 def _released(task: Task, **own: Any) -> Values:
@@ -200,7 +200,9 @@ def resolve(bags: Bags, data: str = "", **chosen: Any) -> Settings:
     method = chosen.get("method", "promipl")
     check_method(method)
     if bags.candidates is None:
-        raise InputError("training needs `candidates` [B, k]; true labels are used for scoring only")
+        raise InputError(
+            "training needs `candidates` [B, k], or a sheet of them as --labels; true labels are for scoring only"
+        )
     if bags.candidates.shape[1] < 2 or len(bags) < 2:
         raise InputError("training needs at least two bags and two classes")
     encoder = chosen.get("encoder", "image" if bags.width == IMAGE_SIDE**2 else "features")
@@ -223,6 +225,10 @@ def resolve(bags: Bags, data: str = "", **chosen: Any) -> Settings:
         raise InputError(f"{method} has no {option_name(foreign[0])}")
     unused: Values = {"batch_size": len(bags), "learning_rate": 1.0}  # by a method that takes no steps
     values = unused | values | chosen
+    if method == "fastmipl" and values["batch_size"] < min(_BAGS_PER_STEP, len(bags)):
+        raise InputError(
+            "fastmipl standardises across a step's bags, so it needs 16: raise --batch-size, with --sample-instances"
+        )
     return Settings(**values)
 
 

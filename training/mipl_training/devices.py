@@ -4,7 +4,6 @@ import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 
 import torch
 
@@ -14,13 +13,25 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(name: str) -> torch.device:
+    if name not in ("auto", "cpu", "cuda"):
+        raise InputError(f"device must be auto, cpu or cuda, not {name!r}")
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise InputError("torch sees no CUDA GPU: check nvidia-smi and the torch build, or use --device cpu")
-    if find_spec("mipl_ext._cuda") is None:
+    try:
+        import mipl_ext._cuda as kernels
+    except ImportError:
         raise InputError(
             "promipl was built without CUDA: reinstall it with nvcc on PATH, or use --device cpu"
+        ) from None
+    if torch.cuda.get_device_capability() < (8, 0):
+        raise InputError(
+            f"our kernels need a GPU from Ampere on, not {torch.cuda.get_device_name()}: use --device cpu"
+        )
+    if kernels.device_count() == 0:
+        raise InputError(
+            "the driver is older than the nvcc that built promipl: update it, or use --device cpu"
         )
     return torch.device("cuda", torch.cuda.current_device())
 

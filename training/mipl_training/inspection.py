@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from mipl_runtime.bags import UNKNOWN, Bags
+from mipl_runtime.errors import InputError
 
 _PIECE_VALUES = 1 << 22
 
@@ -54,6 +55,11 @@ def doubts(bags: Bags) -> Iterator[str]:
             digest.update(rows.data)
             low, high = np.minimum(low, rows.min(axis=0)), np.maximum(high, rows.max(axis=0))
         twins[digest.digest()].append(name)
+    for bag in range(len(bags)):
+        try:
+            bags.coords_of(bag)
+        except InputError as error:
+            yield str(error)
     yield from listing("bags with the same instances", (names for names in twins.values() if names[1:]))
     yield from listing("features that never vary, from 0", np.flatnonzero(low == high).tolist())
     if (candidates := bags.candidates) is not None:

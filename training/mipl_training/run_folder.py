@@ -61,15 +61,16 @@ def unfinished_folder(data: str, folder: Path | None) -> Path:
 
 
 def link_newest(folder: Path) -> list[str]:
-    """Point the working directory's links at `folder`, and return their names. A regular file is left alone."""
+    """Point the working directory's links at `folder`, and return their names. Any other file or link is left alone."""
     linked = []
     for name in (MODEL, BAGS):
         link, target = Path(name), folder / name
-        if link.is_symlink():
+        if link.is_symlink() and link.readlink().parent.parent == _RUNS:
             link.unlink()  # even with no target now: an earlier run's test bags may be this run's training bags
-        if link.exists():
+        if link.exists() or link.is_symlink():
             warnings.warn(
-                f"{name} here is not a link, so it was left alone: this run is in {folder}", stacklevel=1
+                f"{name} here is not a link to a run, so it was left alone: this run is in {folder}",
+                stacklevel=1,
             )
         elif target.exists():
             link.symlink_to(target)

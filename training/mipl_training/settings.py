@@ -9,7 +9,7 @@ from mipl_runtime.errors import InputError
 
 Preset = Literal["mnist", "fmnist", "birdsong", "sival", "crc", "crc-sift"]
 
-_MAY_BE_ZERO = ("seed", "sample_instances", "held_out", "patience", "shift", "dropout", "weight_decay")
+_MAY_BE_ZERO = ("seed", "sample_instances", "held_out", "shift", "dropout", "weight_decay")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,6 @@ class Settings:
     inhibition_weight: float = 1.0
     margin_weight: float = 1.0
     held_out: float = 0.0
-    patience: float = 0.0
     shift: int = 0
     samples: int = 10
     inducing_points: int = 1000
@@ -56,6 +55,11 @@ class Settings:
                 _require(isinstance(value, kind), name, f"a {kind.__name__}", value)
         _require(self.seed < 2**32, "seed", "under 2**32", self.seed)
         _require(self.layers <= 2, "layers", "1 or 2", self.layers)
+        _require(self.held_out <= 0.5, "held_out", "at most 0.5", self.held_out)
+        _require(self.shift <= 8, "shift", "at most 8", self.shift)
+        _require(
+            not self.shift or self.encoder == "image", "shift", "0 without the image encoder", self.shift
+        )
         _require(self.dropout < 1, "dropout", "under 1", self.dropout)
 
 

@@ -1,7 +1,9 @@
 """One model's optimisation, an epoch at a time."""
 
+import gc
 import math
 import time
+import warnings
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -131,9 +133,17 @@ class Trainer:
 
     def _capture(self, row_count: int) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
-        graph.register_generator_state(self._noise.generator)
-        with torch.cuda.graph(graph, stream=self._stream):
-            self._step(row_count)
+        if hasattr(graph, "register_generator_state"):  # newer torch finds the generator by itself
+            with warnings.catch_warnings(action="ignore"):
+                graph.register_generator_state(self._noise.generator)
+        collecting = gc.isenabled()
+        gc.disable()  # freeing an earlier run's graph or memory during a capture would abort it
+        try:
+            with torch.cuda.graph(graph, stream=self._stream):
+                self._step(row_count)
+        finally:
+            if collecting:
+                gc.enable()
         return graph
 
     def _step(self, row_count: int) -> None:

@@ -30,15 +30,18 @@ _WORTH_PROCESSES = 4 << 20  # bytes of image files; less is done before the proc
 
 
 def generate(
-    paths: Sequence[Path], generator: Generator, jobs: int | None, device: str
-) -> tuple[list[Placed], Generator]:
-    """A bag for each image, and the settings that make the same bags again."""
+    paths: Sequence[Path], generator: Generator, jobs: int | None, device: str, skip_bad: bool
+) -> tuple[list[Placed | InputError], Generator]:
+    """A bag for each image, and the settings that make the same bags again. With `skip_bad`, an
+    image that cannot be read gives its error instead of raising it."""
     if isinstance(generator, Timm):
         from mipl_runtime.generators.patches import PatchEncoder
 
         encoder = PatchEncoder(generator, device)  # torch spreads each image over the cores
         title = f"{encoder.settings.encoder} on {encoder.device}"
-        return _collect((_make_bag(path, encoder) for path in paths), len(paths), title), encoder.settings
+        return _collect(
+            (_make_bag(path, encoder) for path in paths), len(paths), title, skip_bad
+        ), encoder.settings
     if jobs is None:
         jobs = -1 if sum(path.stat().st_size for path in paths) >= _WORTH_PROCESSES else 1
     function = partial(_FUNCTIONS[generator.name], settings=generator)
@@ -47,7 +50,7 @@ def generate(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="joblib")  # about the tasks that an error cancels
         with closing(Parallel(jobs, return_as="generator")(tasks)) as results:
-            return _collect(results, len(paths), generator.name), generator
+            return _collect(results, len(paths), generator.name, skip_bad), generator
 
 
 def _make_bag(path: Path, function: Callable[[Values], Bag]) -> Placed | InputError:
@@ -61,11 +64,13 @@ def _make_bag(path: Path, function: Callable[[Values], Bag]) -> Placed | InputEr
     return instances.astype(np.float32), (centres * pixels.shape[1::-1]).astype(np.float32)
 
 
-def _collect(results: Iterable[Placed | InputError], count: int, title: str) -> list[Placed]:
+def _collect(
+    results: Iterable[Placed | InputError], count: int, title: str, skip_bad: bool
+) -> list[Placed | InputError]:
     bags = []
     with tqdm(results, title, count, unit="image", leave=False, disable=None) as bar:
         for result in bar:
-            if isinstance(result, InputError):
+            if isinstance(result, InputError) and not skip_bad:
                 raise result
             bags.append(result)
     return bags

@@ -68,4 +68,9 @@ def read_feature_files(paths: Sequence[Path], **optional: Any) -> Found:
     width = common_width(shapes, problems)
     offsets = offsets_from_sizes([0 if path.stem in problems else shapes[path.stem][0] for path in paths])
     named = {"ids": [path.stem for path in paths], "extractor": next(iter(extractors), None)}
-    return assemble(FileRows(paths, offsets, width), offsets, **named | optional), problems
+    bags = assemble(FileRows(paths, offsets, width), offsets, **named | optional)
+    return bags, {
+        str(name): problems[path.stem]
+        for name, path in zip(bags.ids, paths, strict=True)
+        if path.stem in problems
+    }

@@ -3,13 +3,14 @@
 import os
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mipl_runtime.arrays import offsets_from_sizes
-from mipl_runtime.bags import Bags
+from mipl_runtime.bags import Bags, Skipped
 from mipl_runtime.errors import InputError, needing
 from mipl_runtime.files import StrPath
 from mipl_runtime.readers.folder import list_feature_files
@@ -52,7 +53,8 @@ def holds_images(path: Path) -> bool:
     """A folder with feature files in it is a cohort, whatever pictures lie beside them."""
     if path.is_dir():
         has_features = any(map(list_feature_files, (path, *path.glob("[!.]*/"))))
-        return not has_features and any(path.iterdir())
+        pictures = _SUFFIXES | _UNREAD_SUFFIXES
+        return not has_features and any(file.suffix.lower() in pictures for file in _walk(path, frozenset()))
     return path.suffix.lower() in _SUFFIXES
 
 
@@ -91,11 +93,13 @@ def read_images(
     names: Sequence[str] | None = None,
     jobs: int | None = None,
     device: str = "auto",
+    skip_bad: bool = False,
 ) -> Bags:
     """A bag for the image `path`, or for each one in that folder, with its path from there as its id.
 
     `generator` may be the JSON text that a model or other bags carry. `names` picks images of the folder.
-    `jobs` is the number of processes, by default one a core. `device` is where a timm encoder runs.
+    `jobs` is the number of processes, by default one a core. `device` is where a timm encoder runs. With
+    `skip_bad`, images that cannot be read go into `skipped` instead of raising.
     """
     from mipl_runtime.generators import Generator, Timm, parse_generator
 
@@ -112,12 +116,22 @@ def read_images(
     with needing("timm" if isinstance(settings, Timm) else "images"):
         from mipl_runtime.generators.generate import generate
 
-        bags, settings = generate(paths, settings, jobs, device)
-    instances, coords = zip(*bags, strict=True)
-    return Bags.from_arrays(
+        made, settings = generate(paths, settings, jobs, device, skip_bad)
+    skipped = tuple(
+        Skipped(index, names[index], str(bag))
+        for index, bag in enumerate(made)
+        if isinstance(bag, InputError)
+    )
+    sound = [(name, *bag) for name, bag in zip(names, made, strict=True) if not isinstance(bag, InputError)]
+    if not sound:
+        raise InputError(skipped[0].reason)
+    ids, instances, coords = zip(*sound, strict=True)
+    offsets = offsets_from_sizes([len(bag) for bag in instances])
+    bags = Bags.from_arrays(
         np.concatenate(instances),
-        offsets_from_sizes([len(bag) for bag in instances]),
-        ids=names,
+        offsets,
+        ids=ids,
         coords=np.concatenate(coords),
         generator=settings.to_json(),
     )
+    return replace(bags, skipped=skipped)

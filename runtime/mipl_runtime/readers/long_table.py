@@ -11,15 +11,14 @@ from mipl_runtime.bags import assemble
 from mipl_runtime.errors import InputError, naming, needing
 from mipl_runtime.files import open_input
 from mipl_runtime.provenance import COLUMNS
-from mipl_runtime.readers import sheet, tables
+from mipl_runtime.readers import roles, sheet, tables
 from mipl_runtime.readers.screening import Found
 from mipl_runtime.readers.tables import Table, find_column, plain
 
 with needing("cohort"):
     import pandas
 
-_COORDS = ("coord_x", "coord_y")
-_ABOUT_THE_BAG = (*sheet.CANDIDATE_COLUMNS, *sheet.TRUTH_COLUMNS, *sheet.GROUP_COLUMNS)
+_COORDS = ("coordx", "coordy")
 
 
 def read_long_table(
@@ -36,15 +35,15 @@ def read_long_table(
         )
         bag_column, *others = (tables.require_column(table, name) for name in named)
         label_column = others.pop(0) if label_column else None
+        if {bag_column, label_column} & {*others} or bag_column == label_column:
+            raise InputError("one column is given to two options")
         table = table.drop(columns=others)
         about = [
-            name
-            for name in table.columns
-            if name in (bag_column, label_column) or plain(name) in _ABOUT_THE_BAG
+            name for name in table.columns if name in (bag_column, label_column) or roles.describes_bag(name)
         ]
         coords = [name for wanted in _COORDS if (name := find_column(table, [wanted]))]
         features = table.drop(columns=[*about, *coords])
-        sheet.refuse_non_features(features)
+        roles.refuse_non_features(features)
 
         texts = tables.as_text(table[about])
         if (nameless := texts[bag_column] == "").any():
@@ -58,15 +57,20 @@ def read_long_table(
             coords=tables.as_features(table[coords])[order] if len(coords) == 2 else None,
             extractor=COLUMNS + ", ".join(map(plain, features.columns)) if has_names else None,
         )
-        rows = texts.drop_duplicates().rename(
-            columns={bag_column: "id"} | ({label_column: "label"} if label_column else {})
-        )
-        if find_column(rows, (*sheet.CANDIDATE_COLUMNS, *sheet.TRUTH_COLUMNS)):
-            bags = sheet.annotate(bags, sheet.gather(rows, list(ids), path), None)
-        elif group := find_column(rows, sheet.GROUP_COLUMNS):
-            if (twice := rows["id"].duplicated()).any():
-                raise InputError(f"row {twice.idxmax()}: bag {rows['id'][twice].iloc[0]!r} is in two groups")
-            bags = replace(bags, groups=rows[group].to_numpy(np.str_))
+        rows = texts.drop_duplicates()
+        found = roles.find_roles(rows, bag_column, label_column)
+        if found.opinions:
+            bags = sheet.annotate(bags, sheet.gather(rows, found, list(ids), path), None)
+        elif found.truth or found.group:  # no candidates, so these bags are for classifying
+            if (twice := rows[bag_column].duplicated()).any():
+                raise InputError(
+                    f"row {twice.idxmax()}: bag {rows[bag_column][twice].iloc[0]!r} differs from its rows above"
+                )
+            if found.group:
+                bags = replace(bags, groups=rows[found.group].to_numpy(np.str_))
+            if found.truth:
+                labels, classes = rows[found.truth].mask(rows[found.truth] == "").factorize(sort=True)
+                bags = replace(bags, labels=labels.astype(np.int64), classes=np.array(classes, np.str_))
     return bags, {}
 
 
@@ -82,7 +86,8 @@ def _read_parquet(path: Path) -> tuple[Table, bool]:
 def _read_csv(path: Path, named: list[str]) -> tuple[Table, bool]:
     """The table, and whether its features have names. It has no header if every column was given by number,
     and its first row's other cells are numbers that do not just count the columns."""
-    header = list(tables.as_text(tables.read_cells(path, nrows=1, dtype=str)).iloc[0])
+    first = tables.as_text(tables.read_cells(path, nrows=1, dtype=str))
+    header = list(first.iloc[0])
     rest = [cell for number, cell in enumerate(header, 1) if str(number) not in named]
     counting = any(
         cells[1:] and cells == [str(number) for number in range(len(cells))] for cells in (header, rest)
@@ -91,13 +96,15 @@ def _read_csv(path: Path, named: list[str]) -> tuple[Table, bool]:
     headless = all(name.isdecimal() for name in named) and numeric and not counting
     if headless:
         header = [str(number) for number in range(1, len(header) + 1)]
-    wanted = {*map(plain, named), *_ABOUT_THE_BAG}
+    wanted = set(map(plain, named))
     by_number = [str(number + (header[0] != "")) for number in range(len(header))]
     as_text = {
-        index: str for index, name in enumerate(header) if plain(name) in wanted or by_number[index] in named
+        index: str
+        for index, name in enumerate(header)
+        if plain(name) in wanted or roles.describes_bag(name) or by_number[index] in named
     }
     table = tables.read_cells(
-        path, skiprows=int(not headless), dtype=as_text, na_values=[""], low_memory=False
+        path, after=0 if headless else int(first.index[0]), dtype=as_text, na_values=[""], low_memory=False
     )
     table = table.dropna(how="all")
     while (

@@ -10,22 +10,17 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from mipl_runtime import limits
-from mipl_runtime.bags import UNKNOWN, Bags
+from mipl_runtime.bags import UNKNOWN, Bags, check_spelling
 from mipl_runtime.errors import InputError, naming
 from mipl_runtime.files import open_input
-from mipl_runtime.readers.tables import Table, clean, find_column, plain, read_text_table
+from mipl_runtime.readers.roles import FLAGS, Roles, find_roles
+from mipl_runtime.readers.tables import Table, clean, read_text_table
 
-# By preference, where a sheet has several.
-ID_COLUMNS = ("id", "bag", "bag_id", "slide", "slide_id", "image", "file", "filename", "file_name", "path")
-CANDIDATE_COLUMNS = ("candidates", "candidate", "labels", "diagnosis")
-TRUTH_COLUMNS = ("true_label", "truth", "label")
-GROUP_COLUMNS = ("group", "patient", "patient_id", "case_id")
-
-_FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 _EXTENSION = re.compile(
     r"\.(h5|hdf5|pt|npy|npz|svs|ndpi|mrxs|scn|czi|bif|vsi|dcm|tiff?|png|jpe?g)$", re.IGNORECASE
 )
 _NAMED_IDS = 10
+_BLANKS = {"na", "n/a", "#n/a", "nan", "null", "-", "?"}  # what people and programs write for nothing
 
 
 @dataclass
@@ -43,7 +38,11 @@ def read_sheet(path: Path, ids: Sequence[str]) -> dict[str, Entry]:
     with naming(path):
         if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
             raise InputError("is a workbook: save the sheet as CSV UTF-8")
-        return gather(read_text_table(path), ids, path)
+        table = read_text_table(path)
+        roles = find_roles(table)
+        if roles.ignored:
+            warnings.warn(f"{path}: columns that are not used: {str(roles.ignored)[1:-1]}", stacklevel=1)
+        return gather(table, roles, ids, path)
 
 
 def apply_sheet(bags: Bags, path: Path, classes: Sequence[str] | None) -> Bags:
@@ -56,10 +55,22 @@ def annotate(bags: Bags, entries: dict[str, Entry], classes: Sequence[str] | Non
     """Bags with no entry are left out; or given a model's `classes`, kept with all of them as candidates."""
     if classes is None and len(entries) < len(bags):
         bags = bags.select(np.isin(bags.ids, list(entries)))
-    used = sorted({name for entry in entries.values() for name in (*entry.candidates, entry.label) if name})
+    used = sorted({name for entry in entries.values() for name in entry.candidates})
+    if bags.labels is not None and not any(
+        entry.label for entry in entries.values()
+    ):  # keep the file's own truth
+        names = bags.class_names()
+        for name, label in zip(bags.ids.tolist(), bags.labels.tolist(), strict=True):
+            if name in entries and label != UNKNOWN:
+                entries[name].label = names[label]
+    truths = sorted({entry.label for entry in entries.values() if entry.label})
+    if classes is None and (unnamed := [name for name in truths if name not in used]):
+        raise InputError(
+            f"true label {unnamed[0]!r} is no bag's candidate, so it cannot be learned: mend it or blank it"
+        )
     limits.check_limit(len(used), limits.MAX_CLASSES, "classes")
     position = {clean(name): index for index, name in enumerate(classes or used)}
-    if unknown := [name for name in used if name not in position]:
+    if unknown := [name for name in (*used, *truths) if name not in position]:
         raise InputError(f"class {unknown[0]!r} is not one of the model's: {list(position)}")
 
     listed = [entries.get(name, Entry(list(position))) for name in bags.ids.tolist()]
@@ -77,16 +88,15 @@ def annotate(bags: Bags, entries: dict[str, Entry], classes: Sequence[str] | Non
     )
 
 
-def gather(table: Table, ids: Sequence[str], source: Path) -> dict[str, Entry]:
+def gather(table: Table, roles: Roles, ids: Sequence[str], source: Path) -> dict[str, Entry]:
     """Several rows for one id, such as one for each reader, have their candidates united."""
-    key, truth, group = (find_column(table, names) for names in (ID_COLUMNS, TRUTH_COLUMNS, GROUP_COLUMNS))
-    if key is None:
-        raise InputError(
-            f"has no column named id, slide_id, bag or image: its first row is {list(table.columns)[:8]}"
-        )
-    opinions, flags = _opinion_columns(table, key, truth)
-    if truth in opinions and not _one_label_each(table, key, str(truth)):
-        truth = None  # a column `label` that holds sets, or readers who differ, is not the truth
+    key, truth, group = roles.id, roles.truth, roles.group
+    cells = {cell for column in roles.opinions for cell in table[column]}
+    # One separator for the whole sheet, so that "carcinoma, NOS" is the same in every row.
+    separator = "[;|]" if any(re.search("[;|]", cell) for cell in cells) else ","
+    if truth in roles.opinions and (doubt := _not_one_label(table, key, str(truth), separator)):
+        warnings.warn(f"{source}: {truth} gives candidates, but no true labels, since {doubt}", stacklevel=1)
+        truth = None
 
     spellings = _spellings(ids)
     entries: dict[str, Entry] = {}
@@ -98,8 +108,14 @@ def gather(table: Table, ids: Sequence[str], source: Path) -> dict[str, Entry]:
                 strangers[row[key]] = None
                 continue
             entry = entries.setdefault(name, Entry())
-            named = [name for column in opinions for name in _split(row[column])]
-            named += [column for column in flags if _FLAGS[row[column].lower()]]
+            named = [name for column in roles.opinions for name in _split(row[column], separator)]
+            named += [column for column in roles.flags if FLAGS[row[column].lower()]]
+            if blank := [
+                name
+                for name in (*named, row.get(truth, ""), row.get(group, ""))
+                if name.casefold() in _BLANKS
+            ]:
+                raise InputError(f"{blank[0]!r} looks like a blank: leave the cell empty, or rename it")
             entry.candidates = list(dict.fromkeys(entry.candidates + named))
             for attribute, column in (("label", truth), ("group", group)):
                 if column and row[column]:
@@ -116,7 +132,10 @@ def gather(table: Table, ids: Sequence[str], source: Path) -> dict[str, Entry]:
         raise InputError("gives no bag any candidates")
     if group and (groupless := [name for name, entry in entries.items() if not entry.group]):
         raise InputError(f"{groupless[0]!r} has no {group}: give every bag one, or remove the column")
-    _check_spelling({name for entry in entries.values() for name in (*entry.candidates, entry.label) if name})
+    check_spelling(
+        {name for entry in entries.values() for name in (*entry.candidates, entry.label) if name}, "classes"
+    )
+    check_spelling({entry.group for entry in entries.values() if entry.group}, "groups")
     for found, what in (
         (list(strangers), "ids that match no bag"),
         ([name for name in ids if name not in entries], "bags with no row, or no candidates"),
@@ -138,65 +157,22 @@ class SheetWarning(UserWarning):
         self.in_full = in_full
 
 
-def refuse_non_features(features: Table) -> None:
-    """Numbers that name a thing would train and predict without complaint."""
-    names = (
-        *ID_COLUMNS,
-        *CANDIDATE_COLUMNS,
-        *TRUTH_COLUMNS,
-        *GROUP_COLUMNS,
-        "index",
-        "class",
-        "instance",
-        "instance_id",
-    )
-    if suspect := find_column(features, names):
-        raise InputError(f"column {suspect!r} does not look like a feature: give --exclude {suspect!r}")
-
-
-def _opinion_columns(table: Table, key: str, truth: str | None) -> tuple[list[str], list[str]]:
-    """The columns that name candidates, or else those that flag a class each."""
-    if named := find_column(table, CANDIDATE_COLUMNS):
-        return [named], []
-    others = [
-        name for name in table.columns if plain(name) not in (*ID_COLUMNS, *TRUTH_COLUMNS, *GROUP_COLUMNS)
-    ]
-    if readers := [name for name in others if re.fullmatch(r"reader_?(\d+|[a-z])", plain(name))]:
-        return readers, []
-    flags = [name for name in others if table[name].str.lower().isin(list(_FLAGS)).all()]
-    # Beside a label, 0 and 1 columns are classes only if the labels are among them: else they are clinical data.
-    if flags == others and len(flags) > 1 and (truth is None or set(table[truth]) <= {"", *flags}):
-        return [], flags
-    if truth:
-        return [truth], []
-    if list(table.columns) == [key, *others[:1]] and others:
-        return others, []
-    raise InputError(
-        f"needs a column named candidates or label, or one of 0 and 1 for each class: it has {list(table.columns)[:8]}"
-    )
-
-
-def _one_label_each(table: Table, key: str, column: str) -> bool:
+def _not_one_label(table: Table, key: str, column: str, separator: str) -> str | None:
     given = table[table[column] != ""]
-    return bool(given.groupby(key)[column].nunique().le(1).all()) and all(
-        len(_split(cell)) == 1 for cell in set(given[column])
+    counts = given.groupby(key, sort=False)[column].nunique()
+    if (counts > 1).any():
+        return f"the rows of {counts.index[counts > 1][0]!r} differ"
+    return next(
+        (f"it holds the set {cell!r}" for cell in given[column] if len(_split(cell, separator)) > 1), None
     )
 
 
-def _split(cell: str) -> list[str]:
-    """At semicolons or bars, else at commas. Brackets and quotes are how pandas writes a list."""
-    listed = cell[:1] + cell[-1:] in ("[]", "{}")
-    parts = re.split("[;|]" if re.search("[;|]", cell) else ",", cell[1:-1] if listed else cell)
-    return [name for part in parts if (name := part.strip().strip("'\"") if listed else part.strip())]
-
-
-def _check_spelling(names: set[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in sorted(names):
-        if (other := seen.setdefault("".join(name.casefold().split()), name)) != name:
-            raise InputError(
-                f"classes {other!r} and {name!r} differ only in case or spaces: spell them alike"
-            )
+def _split(cell: str, separator: str) -> list[str]:
+    """Brackets and quotes are how pandas and NumPy write a list."""
+    if cell[:1] + cell[-1:] in ("[]", "{}"):
+        quoted = [single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", cell)]
+        return [name.strip() for name in quoted] or re.findall(r"[^\s,;]+", cell[1:-1])
+    return [name for part in re.split(separator, cell) if (name := part.strip())]
 
 
 def _spellings(ids: Sequence[str]) -> dict[str, list[str]]:

@@ -17,6 +17,8 @@ from mipl_runtime.errors import InputError, first_line, needing
 with needing("cohort"):
     import pandas
 
+_LEADING_ROWS = 100
+
 Table = pandas.DataFrame  # indexed by the row numbers that a spreadsheet shows
 
 
@@ -26,8 +28,8 @@ def clean(text: str) -> str:
 
 
 def plain(name: str) -> str:
-    """A column's name as it is looked up: "Slide ID" is slide_id."""
-    return re.sub(r"[\s_-]+", "_", clean(name).casefold())
+    """A column's name as it is looked up: "Slide ID" and "slide_id" are both slideid."""
+    return re.sub(r"[\s_-]+", "", clean(name).casefold())
 
 
 def find_column(table: Table, names: Sequence[str]) -> str | None:
@@ -58,21 +60,38 @@ def parsing() -> Iterator[None]:
         raise InputError(f"is not a table with its header in the first row ({first_line(error)})") from None
 
 
-def read_cells(path: Path, **options: Any) -> Table:
-    """A CSV file's rows, header and all. The separator is whichever of , ; and tab its first line uses."""
-    shared: dict[str, Any] = {"encoding": "utf-8-sig", "header": None, "keep_default_na": False}
+def read_cells(path: Path, after: int = 0, **options: Any) -> Table:
+    """A CSV file's rows from the first that is not empty and comes `after` this row number.
+
+    The separator is whichever of comma, semicolon and tab the file's first such row uses.
+    """
+    shared: dict[str, Any] = {
+        "encoding": "utf-8-sig",
+        "header": None,
+        "keep_default_na": False,
+        "skip_blank_lines": False,
+    }
     with parsing():
-        first = pandas.read_csv(path, sep="\x1f", quoting=csv.QUOTE_NONE, nrows=1, dtype=str, **shared).iat[
-            0, 0
-        ]
-        separator = csv.Sniffer().sniff(str(first), ",;\t").delimiter
-        cells: Table = pandas.read_csv(path, sep=separator, skip_blank_lines=False, **shared | options)
-    return cells.set_axis(cells.index + 1 + options.get("skiprows", 0))
+        whole = pandas.read_csv(
+            path, sep="\x1f", names=[0], quoting=csv.QUOTE_NONE, nrows=_LEADING_ROWS, dtype=str, **shared
+        )
+        lines = {index: line for index, line in enumerate(whole[0].fillna("")) if line.strip(",;\t ")}
+        if not (starts := [index for index in lines if index >= after]):
+            raise InputError("has no rows under its header" if lines else "is not a table: it is empty")
+        separator = csv.Sniffer().sniff(lines[min(lines)], ",;\t").delimiter
+        cells: Table = pandas.read_csv(
+            path, sep=separator, skiprows=starts[0], skipinitialspace=True, **shared | options
+        )
+    return cells.set_axis(cells.index + 1 + starts[0])
 
 
 def as_text(table: Table) -> Table:
     """Every cell as text, so that 007 and NA stay what they are."""
-    return table.astype(object).where(table.notna(), "").map(lambda cell: clean(str(cell)))
+    return table.astype(object).where(table.notna(), "").map(_text)
+
+
+def _text(cell: object) -> str:
+    return str(list(map(str, cell))) if isinstance(cell, list | np.ndarray) else clean(str(cell))
 
 
 def read_text_table(path: Path) -> Table:

@@ -30,6 +30,8 @@ _SETTINGS = {
     "sparsity_weight": "Of elimipl's penalty on the candidates.",
     "inhibition_weight": "Of elimipl's and lws's penalty on the other classes.",
     "margin_weight": "Of miplma's margin loss.",
+    "held_out": "The share of the training bags on whose candidates promipl-plus calibrates; 0 for none.",
+    "shift": "The pixels by which promipl-plus moves training images, at most.",
     "samples": "fastmipl's draws of its weights at each step.",
     "inducing_points": "Through which miplgp conditions on its training instances.",
     "preset": "The benchmark whose published settings to take. By default the one most like the data.",

@@ -7,13 +7,15 @@ import typer
 
 from mipl_runtime.console import Version, run_command, say
 from mipl_runtime.errors import InputError, naming
+from mipl_runtime.file_rows import FileRows
 from mipl_runtime.options import DATA_HELP, report_skipped, with_reading
 from mipl_runtime.provenance import check_provenance
 from mipl_runtime.readers import read_bags
+from mipl_runtime.readers.screening import screen
 from mipl_training import defaults, metrics, run_folder
 from mipl_training.cli.options import Device, with_settings
 from mipl_training.datasets import open_dataset
-from mipl_training.datasets.dataset import Parts, draw_split, shared_groups
+from mipl_training.datasets.dataset import Parts, check_apart, draw_split
 
 
 @with_settings
@@ -107,15 +109,20 @@ def _divide(
                 )
             check_provenance(held_out, training.generator, training.extractor)
             held_out = held_out.with_classes(training.class_names())
-            if shared := shared_groups(training, held_out):
-                raise InputError(
-                    f"group {shared[0]!r} is also among the training bags, which would flatter the scores"
-                )
-    if calibrate is None:
-        return Parts(training, held_out, None)
-    with naming(data):
-        kept, set_aside = draw_split(training, 1 - calibrate, seed=0)
-    return Parts(training.select(kept), held_out, training.select(set_aside))
+            check_apart(training, held_out)
+    calibration = None
+    if calibrate is not None:
+        with naming(data):
+            training, calibration = map(training.select, draw_split(training, 1 - calibrate, seed=0))
+    for bags in (held_out, calibration):  # a bad file should stop the run now, not once it has trained
+        if (
+            bags
+            and isinstance(bags.instances, FileRows)
+            and "skip_bad" not in reading
+            and (bad := screen(bags, {}).skipped)
+        ):
+            raise InputError(bad[0].reason)
+    return Parts(training, held_out, calibration)
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ from mipl_runtime.files import open_input
 from mipl_runtime.readers.mat import read_variables
 
 _TRAINING_SHARE = 0.7
+_COMPARED_ROWS = 100
 _INDEX_NAMES = ["trainIndex", "testIndex"]
 
 
@@ -36,10 +37,25 @@ class Parts(NamedTuple):
     calibration: Bags | None
 
 
-def shared_groups(first: Bags, second: Bags) -> list[str]:
-    if first.groups is None or second.groups is None:
-        return []
-    return sorted(set(first.groups.tolist()) & set(second.groups.tolist()))
+def check_apart(training: Bags, test: Bags) -> None:
+    """Refuse test bags that share a group with training bags, or that are training bags, id and all."""
+    if (
+        training.groups is not None
+        and test.groups is not None
+        and (shared := np.intersect1d(training.groups, test.groups)).size
+    ):
+        raise InputError(
+            f"group {str(shared[0])!r} is also among the training bags, which would flatter the scores"
+        )
+    for name, *positions in zip(*np.intersect1d(training.ids, test.ids, return_indices=True), strict=True):
+        first, second = (
+            bags.instances[bags.offsets[bag] : bags.offsets[bag + 1]]
+            for bags, bag in zip((training, test), positions, strict=True)
+        )
+        if len(first) == len(second) and np.array_equal(first[:_COMPARED_ROWS], second[:_COMPARED_ROWS]):
+            raise InputError(
+                f"bag {str(name)!r} is also among the training bags, which would flatter the scores"
+            )
 
 
 @dataclass(frozen=True, eq=False)

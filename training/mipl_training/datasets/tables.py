@@ -15,14 +15,14 @@ def read_instances(path: Path, exclude: Sequence[str]) -> tuple[np.ndarray, Text
     """Instances [N, d] and their labels [N], from arrays of those names or from a table with a column `label`."""
     if path.suffix.lower() == ".npz":
         return _instance_arrays(path, exclude)
-    from mipl_runtime.readers import sheet, tables
+    from mipl_runtime.readers import roles, tables
 
     open_input(path).close()
     with naming(path):
         table = tables.read_text_table(path)
         label, *others = (tables.require_column(table, name) for name in ("label", *exclude))
         features = table.drop(columns=[label, *others])
-        sheet.refuse_non_features(features)
+        roles.refuse_non_features(features)
         if (unlabelled := table[label] == "").any():
             raise InputError(f"row {unlabelled.idxmax()} has no label")
         numbers = tables.as_features(features)

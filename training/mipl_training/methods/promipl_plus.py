@@ -1,4 +1,4 @@
-"""PROMIPL with a held-out calibration and a slower commitment to labels. See docs/promipl-plus.md."""
+"""PROMIPL in two cycles, calibrated on held-out candidate sets. See docs/promipl-plus.md."""
 
 import math
 from dataclasses import replace
@@ -11,7 +11,7 @@ from torch.nn import functional
 from mipl_runtime.architecture import IMAGE_SIDE, Architecture
 from mipl_runtime.bags import Bags
 from mipl_training.datasets.dataset import draw_split
-from mipl_training.methods.model import MASKED, normalised
+from mipl_training.methods.model import MASKED
 from mipl_training.methods.promipl import Promipl
 from mipl_training.noise import Noise
 from mipl_training.settings import Settings
@@ -52,12 +52,10 @@ class PromiplPlus(Promipl):
 
     counted: Tensor  # [training bags]: 1 for those in the loss
     calibrated_scale: Tensor
-    hesitation: Tensor  # the share of the classifier's target that is still even over the candidates
 
     def __init__(self, architecture: Architecture, settings: Settings) -> None:
         super().__init__(architecture, settings)
         self.register_buffer("calibrated_scale", torch.zeros(()))
-        self.register_buffer("hesitation", torch.zeros(()))
         self._boundary = max(1, round(_FIRST_CYCLE * settings.epochs))
 
     def prepare(self, bags: Bags) -> Bags:
@@ -76,10 +74,6 @@ class PromiplPlus(Promipl):
     def start_epoch(self, epoch: int) -> None:
         super().start_epoch(epoch)
         self.candidate_model.release.fill_(epoch >= self._boundary)
-        self.hesitation.fill_(
-            max(0, 1 - epoch / (self.settings.patience * self.settings.epochs or 1e-9))
-            * bool(self.settings.patience)
-        )
 
     def learning_rate_at(self, epoch: int) -> float:
         first = epoch < self._boundary
@@ -95,11 +89,8 @@ class PromiplPlus(Promipl):
         state = self(
             shift_images(step.instances, shift, noise) if shift else step.instances, step.offsets, noise
         )
-        even = (normalised(step.candidates.float()) * state.logits.log_softmax(dim=1)).sum(dim=1)
         counted = self.counted[step.bags]
-        return -(
-            torch.lerp(self.bound(state, step.candidates), even, self.hesitation) * counted
-        ).sum() / counted.sum().clamp_min(1)
+        return -(self.bound(state, step.candidates) * counted).sum() / counted.sum().clamp_min(1)
 
     def after_epoch(self, epoch: int, bags: Bags) -> None:
         if epoch == self._boundary and self.settings.held_out:
