@@ -15,8 +15,8 @@ from mipl_runtime import Classifier, InputError, batching
 from mipl_training.defaults import ATTENTION_METHODS
 from tests.support import make_bags, offsets_of
 
-NATIVE_MODELS = ["design", "two-layers", "class-wise", "class-wise-standardized"]
-OTHER_MODELS = ["image", *ATTENTION_METHODS[1:]]
+NATIVE_MODELS = ["design", "two-layers", "class-wise", "class-wise-standardized", "promipl-plus"]
+OTHER_MODELS = ["image", *(name for name in ATTENTION_METHODS if name not in ("promipl", "promipl-plus"))]
 ON_GPU = [
     pytest.param(("native", "cuda"), marks=pytest.mark.gpu, id="native-cuda"),
     pytest.param(("onnxruntime", "cuda"), marks=pytest.mark.gpu, id="onnxruntime-cuda"),

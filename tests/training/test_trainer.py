@@ -32,7 +32,7 @@ def quick(method):
 def test_every_method_learns(method, device):
     slow = {"learning_rate": 0.03} if method.split("-")[0] in ("rc", "cavl") else {}
     narrow = {"embedding_width": 32} if method in defaults.ATTENTION_METHODS and method != "fastmipl" else {}
-    epochs = {"miplgp": 3, "pl-aggd-maxmin": 3}.get(method, 30)
+    epochs = {"miplgp": 3, "pl-aggd-maxmin": 3, "promipl": 10, "promipl-plus": 10}.get(method, 30)
     assert (
         accuracy(train(BAGS, torch.device(device), method=method, epochs=epochs, **slow, **narrow), TEST)
         > 0.85
@@ -41,11 +41,12 @@ def test_every_method_learns(method, device):
 
 @pytest.mark.parametrize("batch_size", [1, 2, 5])
 def test_steps_of_very_few_bags_still_learn(batch_size):
-    assert accuracy(train(BAGS, epochs=3 * batch_size, batch_size=batch_size), TEST) > 0.9
+    assert accuracy(train(BAGS, epochs=2 * batch_size, batch_size=batch_size), TEST) > 0.9
 
 
-def test_classes_ten_times_rarer_are_still_predicted():
-    checkpoint = train(make_bags(440, shares=(10, 10, 1, 1)), epochs=50)
+@pytest.mark.parametrize("method", ["promipl", "promipl-plus"])
+def test_classes_ten_times_rarer_are_still_predicted(method):
+    checkpoint = train(make_bags(440, shares=(10, 10, 1, 1)), method=method, epochs=40)
     test = make_bags(2200, seed=1, shares=(10, 10, 1, 1))
     predicted = checkpoint.predict(test.instances, test.offsets).labels
     for label in range(4):

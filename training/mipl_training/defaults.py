@@ -69,7 +69,7 @@ def _promipl_plus(task: Task) -> Values:
         "dropout": 0.35,
     }
     if task.image:
-        own = {"epochs": 60, "shift": 1, "min_temperature": 1.0}
+        own = {"epochs": 80, "batch_size": 35, "dropout": 0.3, "shift": 2, "reconstruction_weight": 0.0}
     return _promipl(task) | {"held_out": 0.15} | own
 
 

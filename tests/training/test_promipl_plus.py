@@ -1,0 +1,94 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from mipl_training import metrics
+from mipl_training.methods.promipl_plus import fit_temperature, shift_images
+from mipl_training.noise import Noise
+from tests.support import CPU, make_bags, run_epochs, same_weights, start_trainer
+
+BAGS = make_bags(80)
+SMALL = {"method": "promipl-plus", "epochs": 10, "embedding_width": 16, "attention_width": 8}
+
+
+@pytest.mark.parametrize("factor", [0.5, 1, 3])
+def test_the_temperature_is_recovered_from_candidate_sets_alone(factor):
+    random = np.random.default_rng(0)
+    logits = 2 * random.standard_normal((8000, 5))
+    labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    candidates = (
+        np.eye(5, dtype=bool)[labels] | np.eye(5, dtype=bool)[(labels + random.integers(1, 5, 8000)) % 5]
+    )
+    assert fit_temperature(torch.tensor(factor * logits), torch.tensor(candidates)).item() == pytest.approx(
+        factor, rel=0.06
+    )
+
+
+def test_the_first_cycle_never_learns_from_the_held_out_candidates():
+    first = start_trainer(BAGS, **SMALL)
+    held_out = first.model.counted.numpy() == 0
+    assert held_out.sum() == 12
+    second = start_trainer(replace(BAGS, candidates=BAGS.candidates ^ held_out[:, None]), **SMALL)
+    assert same_weights(run_epochs(first, 6).model, run_epochs(second, 6).model)
+    assert run_epochs(first, 1).model.calibrated_scale > run_epochs(second, 1).model.calibrated_scale
+    assert first.model.counted.all()
+
+
+def test_held_out_bags_come_in_whole_groups():
+    counted = start_trainer(
+        replace(BAGS, groups=np.arange(80).astype(str)[::4].repeat(4)), **SMALL
+    ).model.counted
+    assert sorted(counted.view(20, 4).sum(dim=1).tolist()) == [0] * 3 + [4] * 17
+
+
+def test_the_loss_is_the_bound_over_the_counted_bags():
+    trainer = start_trainer(BAGS, batch_size=80, **SMALL)
+    model, step = trainer.model, trainer.steps.take(*trainer.steps.start(0))
+    state = model(step.instances, step.offsets)
+    model.forward = lambda *_: state
+    # Untrained, q is the exact posterior and each of three other classes is a fair coin, so the bound is tight.
+    likelihood = (state.logits.softmax(dim=1) * step.candidates).sum(dim=1) / 2**3
+    expected = -likelihood[model.counted[step.bags] == 1].log().mean()
+    assert model.loss(step, None).item() == pytest.approx(expected.item(), rel=1e-5)
+
+
+def test_calibration_only_scales_the_logits():
+    model = run_epochs(start_trainer(BAGS, **SMALL), 9).model
+    bags = torch.tensor(BAGS.instances), torch.tensor(BAGS.offsets)
+    before, factor = model(*bags).logits, model.calibrated_scale / model.output.scale()
+    with torch.no_grad():
+        model.finish(BAGS)
+    torch.testing.assert_close(model(*bags).logits, factor * before)
+
+
+def test_calibration_mends_an_overfitted_model():
+    def noisy(count, seed):
+        bags = make_bags(count, seed=seed)
+        return replace(
+            bags,
+            instances=bags.instances
+            + 2
+            * bags.instances.std(axis=0)
+            * np.random.default_rng(seed).standard_normal(bags.instances.shape, np.float32),
+        )
+
+    training, test, errors = noisy(300, 0), noisy(2000, 1), []
+    for held_out in (0.0, 0.3):
+        model = start_trainer(
+            training, method="promipl-plus", epochs=30, embedding_width=64, dropout=0.0, held_out=held_out
+        ).run()
+        probabilities = model(torch.tensor(test.instances), torch.tensor(test.offsets)).logits.softmax(dim=1)
+        errors.append(metrics.score(probabilities.detach().numpy(), test)["calibration_error"])
+    assert errors[1] < errors[0] / 2
+
+
+def test_images_move_by_up_to_the_limit_along_each_axis():
+    images = torch.zeros(400, 28, 28)
+    images[:, 10, 20] = 1
+    moved = shift_images(images.flatten(1), 2, Noise(0, 0, CPU))
+    assert (moved.sum(dim=1) == 1).all()
+    assert {divmod(at, 28) for at in moved.argmax(dim=1).tolist()} == {
+        (y, x) for y in range(8, 13) for x in range(18, 23)
+    }
