@@ -13,9 +13,9 @@ from mipl_runtime.model_file import Precision
 
 def export(
     checkpoint: Annotated[Path, typer.Argument(help="The model.pt that mipl-train wrote.")],
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="By default, the checkpoint's name with .onnx.")
-    ] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The engine goes beside it.")] = Path(
+        "model.onnx"
+    ),
     precision: Annotated[Precision, typer.Option(help="Of the encoder; scores and sums stay fp32.")] = "fp32",
     tensorrt: Annotated[
         bool | None, typer.Option(help="Require an engine, or skip it. By default one is built if it can be.")
@@ -27,7 +27,6 @@ def export(
     Example: mipl-export model.pt --precision fp16
     """
     open_input(checkpoint).close()
-    output = output or checkpoint.with_suffix(".onnx")
     if output.suffix.lower() != ".onnx":
         raise InputError(f"{output}: the output's name must end in .onnx")
     if output.resolve() == checkpoint.resolve():

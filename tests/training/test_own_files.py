@@ -61,7 +61,7 @@ def test_a_folder_and_a_sheet_train_calibrate_and_classify(command, cohort):
         > 0.9
     )
 
-    command("mipl-export", "run/model.pt", "--no-tensorrt")
+    command("mipl-export", "run/model.pt", "-o", "run/model.onnx", "--no-tensorrt")
     assert (
         command(
             "mipl-infer", "run/bags.npz", "--model", "run/model.onnx", "--coverage", 0.9, "-o", "out.csv"
