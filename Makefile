@@ -73,4 +73,5 @@ $(VENV)/tools.installed:
 $(VENV)/train.installed $(VENV)/dev.installed: $(VENV)/%.installed: $(VENV)/tools.installed $(BUILD_INPUTS)
 	@echo "Installing promipl and compiling its kernels. The first time, this takes a few minutes."
 	$(RUN) python -m pip install -q --no-build-isolation -C build-dir=build/install -e ".[$*$(GPU_EXTRAS)]"
+	$(RUN) python -m compileall -q cpp_ext/mipl_ext runtime training export
 	touch $(VENV)/train.installed $@

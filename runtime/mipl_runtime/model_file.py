@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 from mipl_runtime.architecture import Architecture
 from mipl_runtime.arrays import Floats, Indices, Mask
 from mipl_runtime.errors import InputError, first_line, naming
 from mipl_runtime.files import open_input
+from mipl_runtime.onnx_messages import messages
 
 Precision = Literal["fp32", "fp16"]
 
@@ -43,7 +42,7 @@ class Probes:
 
 @dataclass(frozen=True, eq=False)
 class ModelFile:
-    proto: onnx.ModelProto
+    proto: messages.ModelProto
     architecture: Architecture
     classes: tuple[str, ...]
     precision: Precision
@@ -63,7 +62,7 @@ class ModelFile:
         if content.startswith(b"PK"):
             raise InputError("is not an ONNX model; if it is a checkpoint, run mipl-export on it first")
         try:
-            proto = onnx.load_model_from_string(content)
+            proto = messages.ModelProto.FromString(content)
             metadata = {entry.key: entry.value for entry in proto.metadata_props}
             if _DESCRIPTION_KEY not in metadata:
                 raise InputError("is cut off, or is not a model that mipl-export wrote")
@@ -112,10 +111,12 @@ class ModelFile:
         }
         probes = io.BytesIO()
         np.savez(probes, **vars(self.probes))
-        proto = onnx.ModelProto()
+        proto = messages.ModelProto()
         proto.CopyFrom(self.proto)
         encoded = base64.b64encode(probes.getvalue()).decode()
-        helper.set_model_props(proto, {_DESCRIPTION_KEY: json.dumps(description), _PROBES_KEY: encoded})
+        del proto.metadata_props[:]
+        proto.metadata_props.add(key=_DESCRIPTION_KEY, value=json.dumps(description))
+        proto.metadata_props.add(key=_PROBES_KEY, value=encoded)
         return bytes(proto.SerializeToString())
 
     def _digest(self) -> str:
@@ -130,7 +131,7 @@ class ModelFile:
         tensors = (
             tensor for tensor in self.proto.graph.initializer if not tensor.name.startswith(CONSTANT_PREFIX)
         )
-        return {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors}
+        return {tensor.name: np.frombuffer(tensor.raw_data, "<f4").reshape(tensor.dims) for tensor in tensors}
 
     def output_shapes(
         self, instances: int | str, bags: int | str, size: int | str
@@ -154,22 +155,22 @@ class ModelFile:
         the host a pass over the input that would take longer than sending it to a GPU.
         """
         graph = self.proto.graph
+        checksum = messages.NodeProto(input=["instances"], output=["checksum"], op_type="ReduceSum")
         needed, nodes = set(outputs), []
-        for node in [helper.make_node("ReduceSum", ["instances"], ["checksum"]), *reversed(graph.node)]:
+        for node in [checksum, *reversed(graph.node)]:
             if needed.intersection(node.output):
                 nodes.append(node)
                 needed.update(node.input)
-        shapes = self.output_shapes("N", "B", "M")
-        part = helper.make_graph(
-            nodes[::-1],
-            graph.name,
-            [value for value in graph.input if value.name in needed],
-            [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shapes[name]) for name in outputs],
-            [tensor for tensor in graph.initializer if tensor.name in needed],
-        )
-        model = helper.make_model(
-            part, opset_imports=self.proto.opset_import, ir_version=self.proto.ir_version
-        )
+        model = messages.ModelProto(opset_import=self.proto.opset_import, ir_version=self.proto.ir_version)
+        model.graph.name = graph.name
+        model.graph.node.extend(reversed(nodes))
+        model.graph.input.extend(value for value in graph.input if value.name in needed)
+        model.graph.initializer.extend(tensor for tensor in graph.initializer if tensor.name in needed)
+        for name in outputs:
+            kind = model.graph.output.add(name=name).type.tensor_type
+            kind.elem_type = messages.TensorProto.FLOAT
+            for size in self.output_shapes("N", "B", "M")[name]:
+                kind.shape.dim.add(**{"dim_param" if isinstance(size, str) else "dim_value": size})
         return bytes(model.SerializeToString())
 
 

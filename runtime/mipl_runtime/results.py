@@ -63,13 +63,20 @@ def _csv_cell(cell: Any) -> str:
     return buffer.getvalue().removesuffix("\r\n")
 
 
+def _csv_column(cells: list[Any]) -> Iterator[str]:
+    """Class names and flags repeat, so each is worked out once."""
+    if any(isinstance(cell, list) for cell in cells):
+        return map(_csv_cell, cells)
+    return map({cell: _csv_cell(cell) for cell in set(cells)}.__getitem__, cells)
+
+
 def write_csv(file: BinaryIO, columns: Columns, classes: Sequence[str]) -> None:
     for index, cells in enumerate(_chunks(columns, classes)):
         # One format for a whole row of numbers is several times faster than a call for each.
         numeric = [isinstance(column[0], float) and None not in column for column in cells.values()]
         line = ",".join("%.9g" if fast else "%s" for fast in numeric) + "\n"
         ready = [
-            column if fast else map(_csv_cell, column)
+            column if fast else _csv_column(column)
             for column, fast in zip(cells.values(), numeric, strict=True)
         ]
         header = "" if index else ",".join(map(_csv_cell, cells)) + "\n"

@@ -14,7 +14,10 @@ from numpy.testing import assert_allclose
 from tests.support import CLASSES, accuracy, make_bags
 
 BAGS = replace(make_bags(40, seed=7), candidates=None)
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from {} import main; main()"
+# ml_dtypes stands for the onnx package, which is too slow to import for a command that has half a second.
+WITHOUT_TORCH = (
+    "import sys; sys.modules['torch'] = sys.modules['ml_dtypes'] = None; from {} import main; main()"
+)
 
 
 @pytest.fixture

@@ -38,6 +38,11 @@ def _step_size(task: Task) -> int:
     return min(64, max(16, task.bags // 8))
 
 
+def _quick_step_size(task: Task) -> int:
+    """Up to twice that for thousands of bags, since a step of 64 small ones is nearly all overhead."""
+    return max(_step_size(task), min(128, -(-task.bags // 24)))
+
+
 def _promipl(task: Task) -> Values:
     shape = {
         "layers": 1,
@@ -52,7 +57,7 @@ def _promipl(task: Task) -> Values:
     else:
         own = {
             "epochs": 100,
-            "batch_size": _step_size(task),
+            "batch_size": _quick_step_size(task),
             "learning_rate": 3e-3,
             "weight_decay": 0.3,
             "dropout": 0.4,
@@ -68,6 +73,7 @@ def _promipl_plus(task: Task) -> Values:
         "learning_rate": 1e-2,
         "dropout": 0.35,
     }
+    own["batch_size"] = _step_size(task)
     if task.image:
         own = {"epochs": 80, "batch_size": 35, "dropout": 0.3, "shift": 2, "reconstruction_weight": 0.0}
     return _promipl(task) | {"held_out": 0.15} | own
