@@ -1,5 +1,7 @@
 """What every command shares: messages on standard error, one line for a failure, and exit codes."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -61,6 +63,10 @@ def _new_app() -> typer.Typer:
 
 
 def _run(app: typer.Typer) -> None:
+    # Together a tenth of a short command's time: typer's validator searching every package for plugins,
+    # and a last collection of objects that the process is about to lose anyway.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    atexit.register(gc.freeze)
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     try:
         try:
