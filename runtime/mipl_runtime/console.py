@@ -63,10 +63,7 @@ def _new_app() -> typer.Typer:
 
 
 def _run(app: typer.Typer) -> None:
-    # Together a tenth of a short command's time: typer's validator searching every package for plugins,
-    # and a last collection of objects that the process is about to lose anyway.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # spares a last collection of objects that the process is about to lose anyway
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     try:
         try:
