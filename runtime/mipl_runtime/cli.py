@@ -113,10 +113,9 @@ def _summarise(answers: Answers, precision: str, seconds: float, sets: Any) -> N
     report_skipped(bags)
     if precision == "fp16" and prediction.device == "cpu":
         precision = "an fp16 model, which a CPU computes in fp32"
+    done = "classified and explained" if answers.top else "classified"
     pace = f"{seconds * 1e3:,.1f} ms ({seconds * 1e6 / len(bags):,.1f} microseconds a bag)"
-    say(
-        f"classified {len(bags):,} bags in {pace} with {prediction.backend} on {prediction.device}, {precision}"
-    )
+    say(f"{done} {len(bags):,} bags in {pace} with {prediction.backend} on {prediction.device}, {precision}")
     if sets is not None:
         say(f"{sets.sum() / len(bags):.2f} labels a set")
     if bags.labels is not None and (known := np.flatnonzero(bags.labels != UNKNOWN)).size:

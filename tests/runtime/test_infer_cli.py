@@ -14,10 +14,6 @@ from numpy.testing import assert_allclose
 from tests.support import CLASSES, accuracy, make_bags
 
 BAGS = replace(make_bags(40, seed=7), candidates=None)
-# ml_dtypes stands for the onnx package, which is too slow to import for a command that has half a second.
-WITHOUT_TORCH = (
-    "import sys; sys.modules['torch'] = sys.modules['ml_dtypes'] = None; from {} import main; main()"
-)
 
 
 @pytest.fixture
@@ -29,7 +25,10 @@ def checkpoint(exported, command):
 
 
 def without_torch(module, *arguments, **options):
-    command = [sys.executable, "-c", WITHOUT_TORCH.format(module), *arguments]
+    """mipl-infer must also do without the onnx package, which is too slow to import. ml_dtypes stands for it."""
+    absent = ["torch", "ml_dtypes"] if module == "mipl_runtime.cli" else ["torch"]
+    program = f"import sys; sys.modules.update(dict.fromkeys({absent})); from {module} import main; main()"
+    command = [sys.executable, "-c", program, *arguments]
     return subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False, **options)
 
 
