@@ -13,6 +13,7 @@ from mipl_runtime.bags import Bags, Skipped, naming_bags
 from mipl_runtime.errors import BagError, InputError
 from mipl_runtime.from_files import CHUNK_VALUES, join
 from mipl_runtime.prediction import Prediction
+from mipl_runtime.readers.screening import kept_positions, skip
 
 Columns = dict[str, NDArray[Any]]  # [B] each, or [B, k], or [B, TOP_COUNT]
 
@@ -83,14 +84,13 @@ def answer(
             continue
         if explain and part.attention is not None:
             for index, weights in enumerate(np.split(part.attention, local[1:-1])):
-                weights = weights[
-                    :, min(part.labels[index], weights.shape[1] - 1)
-                ]  # the predicted class's head
+                head = min(part.labels[index], weights.shape[1] - 1)  # the predicted class's, if it has one
+                weights = weights[:, head]
                 explain(bags, chunk.start + index, weights)
                 tops.append(_top(weights))
         parts.append(replace(part, attention=None))
 
-    bags = _without(bags, failed)
+    bags = skip(bags, failed)
     if not parts:
         raise InputError(
             f"none of its bags can be used; the first, {bags.skipped[0].id!r}, {bags.skipped[0].reason}"
@@ -109,23 +109,8 @@ def _top(weights: Floats) -> tuple[NDArray[Any], Floats]:
     return np.pad(order, padding, constant_values=-1), np.pad(weights[order], padding)
 
 
-def _kept_positions(count: int, skipped: Sequence[Skipped]) -> NDArray[np.int64]:
-    return np.delete(np.arange(count + len(skipped)), [entry.position for entry in skipped])
-
-
-def _without(bags: Bags, failed: dict[int, str]) -> Bags:
-    if not failed:
-        return bags
-    positions = _kept_positions(len(bags), bags.skipped)
-    skipped = [
-        *bags.skipped,
-        *(Skipped(int(positions[bag]), str(bags.ids[bag]), why) for bag, why in failed.items()),
-    ]
-    return replace(bags.select(np.delete(np.arange(len(bags)), list(failed))), skipped=tuple(sorted(skipped)))
-
-
 def _with_skipped(columns: Columns, skipped: Sequence[Skipped]) -> Columns:
-    kept = _kept_positions(len(columns["id"]), skipped)
+    kept = kept_positions(len(columns["id"]), skipped)
     order = np.argsort(np.r_[kept, [entry.position for entry in skipped]])
     own = {"id": [entry.id for entry in skipped], "error": [entry.reason for entry in skipped]}
 

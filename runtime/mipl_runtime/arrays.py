@@ -13,7 +13,12 @@ Mask = NDArray[np.bool_]
 Texts = NDArray[np.str_]
 Tensors = dict[str, NDArray[Any]]  # a graph's inputs or outputs, by name
 
-_SCAN_ELEMENTS = 1 << 22
+_PIECE_VALUES = 1 << 22
+
+
+def piece_rows(width: int) -> int:
+    """How many instances to read or scan at a time, so that the temporaries stay small."""
+    return max(1, _PIECE_VALUES // width)
 
 
 def as_numbers(value: ArrayLike, name: str, shape: str) -> NDArray[Any]:
@@ -84,7 +89,7 @@ def check_instances(
     """Finite float32 instances, and the offsets of bags that are not empty."""
     rows = convert_instances(instances, width)
     bounds = check_offsets(offsets, len(rows))
-    step = max(1, _SCAN_ELEMENTS // rows.shape[1])
+    step = piece_rows(rows.shape[1])
     for start in range(0, len(rows), step):
         if not (finite := np.isfinite(rows[start : start + step])).all():
             row, feature = divmod(start * rows.shape[1] + int(finite.argmin()), rows.shape[1])

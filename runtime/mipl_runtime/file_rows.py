@@ -6,11 +6,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mipl_runtime.arrays import Floats, Indices, describe_fault, offsets_from_sizes
+from mipl_runtime.arrays import Floats, Indices, describe_fault, offsets_from_sizes, piece_rows
 from mipl_runtime.errors import InputError, naming
 from mipl_runtime.feature_files import open_features
-
-_PIECE_VALUES = 1 << 22
 
 
 class FileRows:
@@ -51,7 +49,7 @@ class FileRows:
 
     def read(self, bag: int, rows: Indices, out: Floats) -> None:
         """These rising rows of one bag, checked to be finite. In pieces, so a conversion needs little room."""
-        step = max(1, _PIECE_VALUES // self.shape[1])
+        step = piece_rows(self.shape[1])
         with naming(self.paths[bag]), open_features(self.paths[bag]) as file:
             if file.shape() != (self._offsets[bag + 1] - self._offsets[bag], self.shape[1]):
                 raise InputError("has changed since it was first opened")

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from mipl_runtime.arrays import piece_rows
 from mipl_runtime.bags import UNKNOWN, Bags
 from mipl_runtime.errors import InputError
-
-_PIECE_VALUES = 1 << 22
 
 
 def describe(bags: Bags) -> dict[str, str]:
@@ -47,7 +46,7 @@ def doubts(bags: Bags) -> Iterator[str]:
         "ids that come more than once", (name for name, count in Counter(ids).items() if count > 1)
     )
     low, high, twins = np.full(bags.width, np.inf), np.full(bags.width, -np.inf), defaultdict(list)
-    step = max(1, _PIECE_VALUES // bags.width)
+    step = piece_rows(bags.width)
     for name, start, stop in zip(ids, bags.offsets[:-1], bags.offsets[1:], strict=True):
         digest = hashlib.sha1(usedforsecurity=False)
         for first in range(start, stop, step):

@@ -16,8 +16,6 @@ from mipl_runtime.file_rows import FileRows
 Problems = dict[str, str]  # by id: why a reader could not read that bag, which it leaves empty
 Found = tuple[Bags, Problems]  # what a reader returns, not yet checked
 
-_PIECE_VALUES = 1 << 22
-
 
 def common_width(shapes: dict[str, tuple[int, ...]], problems: Problems) -> int:
     """The width of most bags. The others become problems."""
@@ -57,7 +55,7 @@ def reason(error: InputError) -> str:
 def screen(bags: Bags, problems: Problems) -> Bags:
     """The sound bags, with the others in `skipped`. It reads every instance once."""
     reasons: dict[int, str] = {}
-    budget = max(1, _PIECE_VALUES // bags.width)
+    budget = arrays.piece_rows(bags.width)
 
     def attempt(first: int, stop: int) -> None:
         try:
@@ -71,12 +69,22 @@ def screen(bags: Bags, problems: Problems) -> Bags:
 
     for chunk, _ in batching.chunks(bags.offsets, budget):
         attempt(chunk.start, chunk.stop)
-    skipped = tuple(Skipped(bag, str(bags.ids[bag]), why) for bag, why in reasons.items())
-    return (
-        replace(bags.select(np.delete(np.arange(len(bags)), list(reasons))), skipped=skipped)
-        if skipped
-        else bags
-    )
+    return skip(bags, reasons)
+
+
+def kept_positions(count: int, skipped: Sequence[Skipped]) -> arrays.Indices:
+    """Where `count` bags stood in the input, before `skipped` were taken out from among them."""
+    return np.delete(np.arange(count + len(skipped)), [entry.position for entry in skipped])
+
+
+def skip(bags: Bags, reasons: dict[int, str]) -> Bags:
+    """Move the bags at these positions into `skipped`."""
+    if not reasons:
+        return bags
+    positions = kept_positions(len(bags), bags.skipped)
+    added = (Skipped(int(positions[bag]), str(bags.ids[bag]), why) for bag, why in reasons.items())
+    kept = bags.select(np.delete(np.arange(len(bags)), list(reasons)))
+    return replace(kept, skipped=tuple(sorted([*bags.skipped, *added])))
 
 
 def _check_run(bags: Bags, first: int, stop: int, budget: int) -> None:

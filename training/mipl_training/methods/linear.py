@@ -4,18 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from mipl_runtime.architecture import Architecture
-from mipl_training.methods.model import MASKED, cross_entropy
+from mipl_training.methods.model import cross_entropy, within
 from mipl_training.methods.reduced import ReducedModel
 from mipl_training.noise import Noise
 from mipl_training.settings import Settings
 from mipl_training.steps import Step
 
 _HALVING_EPOCHS = 50
-
-
-def _within(logits: Tensor, members: Tensor) -> Tensor:
-    """The probabilities, normalised over `members` and zero elsewhere."""
-    return torch.where(members, logits.detach(), MASKED).softmax(dim=1) * members
 
 
 class LinearModel(ReducedModel):
@@ -38,7 +33,7 @@ class Proden(LinearModel):
     def loss(self, step: Step, noise: Noise) -> Tensor:
         logits = self.classify(step.instances)
         loss = cross_entropy(logits, step.label_weights).mean()
-        step.label_weights.copy_(_within(logits, step.candidates))
+        step.label_weights.copy_(within(logits, step.candidates))
         return loss
 
     def optimiser(self, learning_rate: Tensor) -> torch.optim.Optimizer:
@@ -58,7 +53,7 @@ class Lws(Proden):
 
     def after_step(self, step: Step) -> None:
         logits = self.classify(step.instances)
-        step.label_weights.copy_(_within(logits, step.candidates) + _within(logits, ~step.candidates))
+        step.label_weights.copy_(within(logits, step.candidates) + within(logits, ~step.candidates))
 
     def learning_rate_at(self, epoch: int) -> float:
         return self.settings.learning_rate * 0.5 ** (epoch // _HALVING_EPOCHS)
@@ -66,7 +61,7 @@ class Lws(Proden):
 
 class Rc(LinearModel):
     def after_step(self, step: Step) -> None:
-        step.label_weights.copy_(_within(self.classify(step.instances), step.candidates))
+        step.label_weights.copy_(within(self.classify(step.instances), step.candidates))
 
     def optimiser(self, learning_rate: Tensor) -> torch.optim.Optimizer:
         decay, on_gpu = self.settings.weight_decay, learning_rate.is_cuda

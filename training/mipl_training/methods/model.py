@@ -92,6 +92,11 @@ def normalised(weights: Tensor) -> Tensor:
     return weights / weights.sum(dim=1, keepdim=True).clamp_min(1e-30)
 
 
+def within(logits: Tensor, members: Tensor) -> Tensor:
+    """The probabilities, normalised over `members` and zero elsewhere. No gradient passes."""
+    return torch.where(members, logits.detach(), MASKED).softmax(dim=1) * members
+
+
 def cross_entropy(logits: Tensor, label_weights: Tensor) -> Tensor:
     """L_d for each bag. The weights are copied, so that the caller may update them before the backward pass."""
     return -(label_weights.clone() * logits.log_softmax(dim=1)).sum(dim=1)

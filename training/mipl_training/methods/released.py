@@ -10,7 +10,7 @@ from torch.nn import functional
 from mipl_runtime.architecture import Architecture
 from mipl_runtime.bags import Bags
 from mipl_training.methods.attention import AttentionModel
-from mipl_training.methods.model import MASKED, BagState, cross_entropy
+from mipl_training.methods.model import BagState, cross_entropy, within
 from mipl_training.noise import Noise
 from mipl_training.settings import Settings
 from mipl_training.steps import Step, bags_per_step
@@ -45,7 +45,7 @@ class ReleasedModel(AttentionModel):
     def loss(self, step: Step, noise: Noise) -> Tensor:
         state = self(step.instances, step.offsets, noise)
         loss = self.objective(state, step)
-        self.drift(step, torch.where(step.candidates, state.logits, MASKED).softmax(dim=1))
+        self.drift(step, within(state.logits, step.candidates))
         return loss
 
     def objective(self, state: BagState, step: Step) -> Tensor:
