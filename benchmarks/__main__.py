@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from benchmarks import inference, pooling, process, training
-from mipl_runtime.backends.onnxruntime import library
-from mipl_runtime.files import make_folder
-from mipl_training.run_folder import write_json
+from mipl_runtime._internal.backends.onnxruntime import library
+from mipl_runtime._internal.files import make_folder
+from mipl_training._internal.run_folder import write_json
 
 # Training comes last, since it changes how the process allocates memory.
 PARTS = {"pooling": pooling, "inference": inference, "process": process, "training": training}

@@ -13,7 +13,7 @@ from torch.utils.dlpack import from_dlpack
 from benchmarks import peers, workloads
 from benchmarks.timing import markdown, time_contenders
 from mipl_runtime import Bags, Classifier
-from mipl_runtime.model_file import ModelFile, Precision
+from mipl_runtime._internal.model_file import ModelFile, Precision
 
 
 class Case(NamedTuple):

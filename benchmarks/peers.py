@@ -15,12 +15,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from mipl_export.builder import Builder
-from mipl_runtime import Bags, batching
-from mipl_runtime.architecture import VARIANCE_FLOOR
-from mipl_runtime.arrays import Floats, Tensors
-from mipl_runtime.backends.onnxruntime import library
-from mipl_runtime.model_file import ModelFile
+from mipl_export._internal.builder import Builder
+from mipl_runtime import Bags
+from mipl_runtime._internal import batching
+from mipl_runtime._internal.architecture import VARIANCE_FLOOR
+from mipl_runtime._internal.arrays import Floats, Tensors
+from mipl_runtime._internal.backends.onnxruntime import library
+from mipl_runtime._internal.model_file import ModelFile
 
 Peer = Callable[[], list[Any]]  # each batch's probabilities
 

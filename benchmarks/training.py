@@ -9,11 +9,11 @@ import torch
 from benchmarks import workloads
 from benchmarks.timing import markdown, time_contenders
 from mipl_runtime import Bags
-from mipl_training import defaults
-from mipl_training.devices import keep_freed_memory
-from mipl_training.evaluation.side_by_side import Job, run_jobs
-from mipl_training.methods.promipl import Promipl
-from mipl_training.trainer import Trainer
+from mipl_training._internal import defaults
+from mipl_training._internal.devices import keep_freed_memory
+from mipl_training._internal.evaluation.side_by_side import Job, run_jobs
+from mipl_training._internal.methods.promipl import Promipl
+from mipl_training._internal.trainer import Trainer
 
 _BAGS = 3_066  # a training split of Kather-KMeansSeg
 _EPOCHS = {"cpu": 20, "cuda": 100}

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from mipl_export.export import convert
+from mipl_export._internal.export import convert
 from mipl_runtime import Bags
-from mipl_runtime.arrays import offsets_from_sizes
-from mipl_runtime.model_file import Precision
-from mipl_training import Checkpoint, defaults
-from mipl_training.datasets.candidates import simulate_candidates
-from mipl_training.trainer import Trainer
+from mipl_runtime._internal.arrays import offsets_from_sizes
+from mipl_runtime._internal.model_file import Precision
+from mipl_training import Checkpoint
+from mipl_training._internal import defaults
+from mipl_training._internal.datasets.candidates import simulate_candidates
+from mipl_training._internal.trainer import Trainer
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def gpu_only_if_marked(request, monkeypatch):
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # for child processes
         monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-        monkeypatch.setattr("mipl_runtime.backends.cuda.gpu_present", lambda: False)
+        monkeypatch.setattr("mipl_runtime._internal.backends.cuda.gpu_present", lambda: False)
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ _MODELS = {
 @pytest.fixture(scope="session")
 def exported(tmp_path_factory):
     """By a name from _MODELS or a method's: a trained checkpoint, and the path of its model file."""
-    from mipl_export.export import convert
+    from mipl_export._internal.export import convert
     from tests.support import make_bags, train
 
     @cache

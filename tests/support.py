@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from mipl_runtime import Bags
-from mipl_training import defaults
-from mipl_training.checkpoint import Checkpoint
-from mipl_training.trainer import Trainer
+from mipl_training._internal import defaults
+from mipl_training._internal.checkpoint import Checkpoint
+from mipl_training._internal.trainer import Trainer
 
 CPU = torch.device("cpu")
 CLASSES = ("stroma", "tumour", "mucosa", "débris")
@@ -87,11 +87,11 @@ def same_weights(first, second):
 
 
 COMMANDS = {
-    "mipl-train": "mipl_training.cli.train",
-    "mipl-eval": "mipl_training.cli.evaluate",
-    "mipl-data": "mipl_training.cli.data",
-    "mipl-export": "mipl_export.cli",
-    "mipl-infer": "mipl_runtime.cli",
+    "mipl-train": "mipl_training._internal.cli.train",
+    "mipl-eval": "mipl_training._internal.cli.evaluate",
+    "mipl-data": "mipl_training._internal.cli.data",
+    "mipl-export": "mipl_export._internal.cli",
+    "mipl-infer": "mipl_runtime._internal.cli",
 }
 
 

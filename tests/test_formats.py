@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mipl_export.export import convert
+from mipl_export._internal.export import convert
 from mipl_runtime import Classifier, read_bags
 from mipl_training import load_checkpoint
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mipl_runtime import Classifier, InputError, read_bags
-from mipl_training.datasets import open_dataset
+from mipl_training._internal.datasets import open_dataset
 from tests.support import accuracy, train
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -56,7 +56,7 @@ def test_musk_trains_as_ordinary_labelled_bags():
     "name", ["Kather-KMeansSeg/Kather-KMeansSeg", "Birdsong-rebuilt/Birdsong-rebuilt_r1"]
 )
 def test_parity_on_real_bags(name, tmp_path):
-    from mipl_export.export import convert
+    from mipl_export._internal.export import convert
 
     training, test = open_dataset(str(DATA / "benchmarks" / f"{name}.mat")).split(1)
     checkpoint = train(training, epochs=8)

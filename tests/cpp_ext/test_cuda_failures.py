@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from mipl_runtime.backends import native
-from mipl_runtime.backends.routing import Router
-from mipl_runtime.errors import InputError, UnavailableError
+from mipl_runtime._internal.backends import native
+from mipl_runtime._internal.backends.routing import Router
+from mipl_runtime._internal.errors import InputError, UnavailableError
 
 ON_HOST = np.zeros((4, 2), np.float32)
 ON_GPU = SimpleNamespace(__dlpack_device__=lambda: (2, 0))

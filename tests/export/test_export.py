@@ -5,11 +5,11 @@ import numpy as np
 import onnx
 import pytest
 
-from mipl_export import export
+from mipl_export._internal import export
 from mipl_runtime import Classifier
-from mipl_runtime.backends import engine
-from mipl_runtime.backends.onnxruntime import library
-from mipl_runtime.model_file import ModelFile, file_sha256
+from mipl_runtime._internal.backends import engine
+from mipl_runtime._internal.backends.onnxruntime import library
+from mipl_runtime._internal.model_file import ModelFile, file_sha256
 from tests.support import CLASSES, make_bags, train
 
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mipl_runtime.backends import cuda, engine, onnxruntime
+from mipl_runtime._internal.backends import cuda, engine, onnxruntime
 from tests.runtime import stand_ins
 
 

@@ -12,9 +12,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from mipl_export.export import convert
-from mipl_runtime import Bags, InputError, conformal
-from mipl_runtime.heat_maps import rasterise
+from mipl_export._internal.export import convert
+from mipl_runtime import Bags, InputError
+from mipl_runtime._internal import conformal
+from mipl_runtime._internal.heat_maps import rasterise
 from tests.support import CLASSES, make_bags, write_cohort, write_h5
 
 BAGS = make_bags(12, seed=3, sizes=(2, 8))

@@ -10,7 +10,7 @@ from numpy.lib import format as npy
 from numpy.testing import assert_array_equal
 
 from mipl_runtime import Bags, InputError, read_bags
-from mipl_runtime.files import replacing
+from mipl_runtime._internal.files import replacing
 
 ARRAYS = {
     "instances": np.arange(12.0).reshape(6, 2),

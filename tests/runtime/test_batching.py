@@ -4,7 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mipl_runtime import Classifier, batching
+from mipl_runtime import Classifier
+from mipl_runtime._internal import batching
 from tests.support import offsets_of
 
 

@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mipl_runtime import Classifier, InputError, from_files, read_bags
+from mipl_runtime import Classifier, InputError, read_bags
+from mipl_runtime._internal import from_files
 from tests.support import make_bags, write_cohort, write_h5
 
 ARRAYS = {"007": np.arange(6).reshape(3, 2), "7": np.array([[6, 7]]), "a.b": np.array([[8, 9], [10, 11]])}

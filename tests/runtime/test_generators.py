@@ -10,10 +10,18 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from mipl_runtime import InputError
-from mipl_runtime.generators import KMeansSeg, Row, Sbn, Sift, Timm, check_same_generator, parse_generator
-from mipl_runtime.generators.colour import row_bag, sbn_bag
-from mipl_runtime.generators.segments import segment_bag
-from mipl_runtime.generators.sift import sift_bag
+from mipl_runtime._internal.generators.colour import row_bag, sbn_bag
+from mipl_runtime._internal.generators.segments import segment_bag
+from mipl_runtime._internal.generators.settings import (
+    KMeansSeg,
+    Row,
+    Sbn,
+    Sift,
+    Timm,
+    check_same_generator,
+    parse_generator,
+)
+from mipl_runtime._internal.generators.sift import sift_bag
 
 
 def grey(values):

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from mipl_runtime import InputError, read_bags, read_images
+from mipl_runtime._internal.generators.pixels import read_pixels
+from mipl_runtime._internal.readers.images import find_images
 from mipl_runtime.generators import KMeansSeg, Row, Timm
-from mipl_runtime.generators.pixels import read_pixels
-from mipl_runtime.readers.images import find_images
 
 
 def save_noise(path, seed=0, size=(24, 16)):
@@ -129,14 +129,14 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, module, generator, extr
     save_noise(tmp_path / "a.png")
     monkeypatch.setitem(sys.modules, module, None)
     for name in ("generate", "segments", "patches"):
-        monkeypatch.delitem(sys.modules, f"mipl_runtime.generators.{name}", raising=False)
+        monkeypatch.delitem(sys.modules, f"mipl_runtime._internal.generators.{name}", raising=False)
     with pytest.raises(InputError, match=rf"needs {module}: run `pip install '\.\[{extra}\]'`"):
         read_images(tmp_path, generator)
 
 
 def test_the_commands_start_without_the_heavy_libraries():
-    script = "import sys, mipl_runtime.cli, mipl_training.cli.data; print(*sys.modules)"
+    script = "import sys, mipl_runtime._internal.cli, mipl_training._internal.cli.data; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     heavy = {"torch", "timm", "PIL", "skimage", "pywt", "joblib", "scipy", "pandas", "sklearn", "tqdm"}
-    assert "mipl_runtime.readers.images" in loaded.split()
+    assert "mipl_runtime._internal.readers.images" in loaded.split()
     assert not heavy & set(loaded.split())

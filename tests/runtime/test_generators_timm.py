@@ -11,7 +11,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from mipl_runtime import InputError, read_images
-from mipl_runtime.generators import Timm, parse_generator
+from mipl_runtime._internal.generators.settings import Timm, parse_generator
 
 TINY = Timm("test_resnet", grid=2, patch_size=32)
 

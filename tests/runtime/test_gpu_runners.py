@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from mipl_runtime import Classifier, InputError
-from mipl_runtime.backends import cuda
+from mipl_runtime._internal.backends import cuda
 from tests.runtime import stand_ins
 from tests.support import make_bags, offsets_of
 

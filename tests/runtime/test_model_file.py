@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from onnx import helper
 
 from mipl_runtime import Classifier, InputError
-from mipl_runtime.model_file import ModelFile
+from mipl_runtime._internal.model_file import ModelFile
 from tests.support import make_bags
 
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx.reference import ReferenceEvaluator
 
-from mipl_runtime import Classifier, InputError, batching
-from mipl_training.defaults import ATTENTION_METHODS
+from mipl_runtime import Classifier, InputError
+from mipl_runtime._internal import batching
+from mipl_training._internal.defaults import ATTENTION_METHODS
 from tests.support import make_bags, offsets_of
 
 NATIVE_MODELS = ["design", "two-layers", "class-wise", "class-wise-standardized", "promipl-plus"]

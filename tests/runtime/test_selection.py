@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from mipl_runtime import Classifier, InputError
-from mipl_runtime.backends import engine, selection
-from mipl_runtime.backends.routing import measure_threshold
-from mipl_runtime.model_file import ModelFile
+from mipl_runtime._internal.backends import engine, selection
+from mipl_runtime._internal.backends.routing import measure_threshold
+from mipl_runtime._internal.model_file import ModelFile
 from tests.support import make_bags
 
 

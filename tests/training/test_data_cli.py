@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mipl_export import cli as export_cli
-from mipl_runtime import cli as infer_cli
+from mipl_export._internal import cli as export_cli
 from mipl_runtime import read_bags
-from mipl_training.cli import data as data_cli
-from mipl_training.cli import train as train_cli
+from mipl_runtime._internal import cli as infer_cli
+from mipl_training._internal.cli import data as data_cli
+from mipl_training._internal.cli import train as train_cli
 
 COMMANDS = {"data": data_cli, "train": train_cli, "export": export_cli, "infer": infer_cli}
 

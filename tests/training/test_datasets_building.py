@@ -7,10 +7,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from mipl_runtime import Bags, InputError
-from mipl_training.datasets import Dataset, open_dataset
-from mipl_training.datasets.candidates import confused_candidates, simulate_candidates, uniform_candidates
-from mipl_training.datasets.recipe import Recipe, benchmark_bags
-from mipl_training.datasets.tables import read_instances
+from mipl_training._internal.datasets import Dataset, open_dataset
+from mipl_training._internal.datasets.candidates import (
+    confused_candidates,
+    simulate_candidates,
+    uniform_candidates,
+)
+from mipl_training._internal.datasets.recipe import Recipe, benchmark_bags
+from mipl_training._internal.datasets.tables import read_instances
 
 LABELS = np.array(["a", "b", "x", "y"] * 200)
 NUMBERED = np.arange(len(LABELS))[:, None]  # an instance's feature is its own number

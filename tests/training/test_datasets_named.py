@@ -14,7 +14,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from mipl_runtime import InputError
-from mipl_training.datasets import download, kather, official, open_dataset
+from mipl_training._internal.datasets import download, kather, official, open_dataset
 
 KATHER = "Kather_texture_2016_image_tiles_5000.zip"
 

@@ -10,10 +10,10 @@ import scipy.stats
 import torch
 
 from mipl_runtime import Bags
-from mipl_training import metrics
-from mipl_training.datasets.dataset import Dataset
-from mipl_training.evaluation import protocol, summary
-from mipl_training.evaluation.variants import parse_variant
+from mipl_training._internal import metrics
+from mipl_training._internal.datasets.dataset import Dataset
+from mipl_training._internal.evaluation import protocol, summary
+from mipl_training._internal.evaluation.variants import parse_variant
 from tests.support import CPU, accuracy, make_bags, train
 
 BAGS = make_bags(80)

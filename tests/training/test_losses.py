@@ -12,10 +12,10 @@ import scipy.stats
 import torch
 from numpy.testing import assert_allclose
 
-from mipl_training.methods.model import BagState
-from mipl_training.methods.pl_aggd import project_onto_simplex
-from mipl_training.noise import Noise
-from mipl_training.steps import Step
+from mipl_training._internal.methods.model import BagState
+from mipl_training._internal.methods.pl_aggd import project_onto_simplex
+from mipl_training._internal.noise import Noise
+from mipl_training._internal.steps import Step
 from tests.support import CPU, make_bags, run_epochs, start_trainer
 
 BAGS = make_bags(24)

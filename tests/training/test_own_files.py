@@ -11,8 +11,9 @@ from numpy.testing import assert_allclose
 from sklearn.model_selection import cross_val_score
 
 from mipl_runtime import InputError, read_bags
-from mipl_training import MiplClassifier, load_checkpoint, steps
-from mipl_training.datasets.dataset import Dataset
+from mipl_training import MiplClassifier, load_checkpoint
+from mipl_training._internal import steps
+from mipl_training._internal.datasets.dataset import Dataset
 from tests.support import CLASSES, make_bags, start_trainer, write_cohort, write_h5
 
 BAGS = make_bags(120)

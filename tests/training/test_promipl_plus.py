@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from mipl_training import metrics
-from mipl_training.methods.promipl_plus import fit_temperature, shift_images
-from mipl_training.noise import Noise
+from mipl_training._internal import metrics
+from mipl_training._internal.methods.promipl_plus import fit_temperature, shift_images
+from mipl_training._internal.noise import Noise
 from tests.support import CPU, make_bags, run_epochs, same_weights, start_trainer
 
 BAGS = make_bags(80)

@@ -11,8 +11,9 @@ import pytest
 import torch
 
 from mipl_runtime import InputError, read_bags
-from mipl_training import load_checkpoint, run
-from mipl_training.trainer import Trainer
+from mipl_training import load_checkpoint
+from mipl_training._internal import run
+from mipl_training._internal.trainer import Trainer
 from tests.support import CLASSES, accuracy, make_bags, same_weights
 
 BAGS = make_bags(100)
@@ -113,7 +114,10 @@ def test_ctrl_c_then_resume_gives_the_unbroken_model(command, monkeypatch):
 
 
 def test_a_killed_run_resumes(command):
-    program = "from mipl_training import run; run._SAVE_SECONDS = 0; from mipl_training.cli.train import main; main()"
+    program = (
+        "from mipl_training._internal import run; run._SAVE_SECONDS = 0; "
+        "from mipl_training._internal.cli.train import main; main()"
+    )
     options = ["data.npz", "--epochs", "150", "--device", "cpu", "--out", "run"]
     with subprocess.Popen([sys.executable, "-c", program, *options], stderr=subprocess.DEVNULL) as process:
         while (

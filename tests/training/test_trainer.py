@@ -8,12 +8,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from mipl_runtime import InputError
-from mipl_training import defaults, load_checkpoint
-from mipl_training.checkpoint import Checkpoint
-from mipl_training.evaluation.side_by_side import Job, interleave
-from mipl_training.methods import model_class
-from mipl_training.methods.encoder import Scaling
-from mipl_training.noise import Noise
+from mipl_training import load_checkpoint
+from mipl_training._internal import defaults
+from mipl_training._internal.checkpoint import Checkpoint
+from mipl_training._internal.evaluation.side_by_side import Job, interleave
+from mipl_training._internal.methods import model_class
+from mipl_training._internal.methods.encoder import Scaling
+from mipl_training._internal.noise import Noise
 from tests.support import CPU, accuracy, make_bags, run_epochs, same_weights, start_trainer, train
 
 BAGS, TEST = make_bags(), make_bags(400, seed=1)

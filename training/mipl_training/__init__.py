@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mipl_training.checkpoint import Checkpoint, load_checkpoint
-    from mipl_training.estimator import MiplClassifier
+    from mipl_training._internal.checkpoint import Checkpoint, load_checkpoint
+    from mipl_training._internal.estimator import MiplClassifier
 
 __all__ = ["Checkpoint", "MiplClassifier", "load_checkpoint"]
 
@@ -15,5 +15,6 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(
-        import_module(f"{__name__}.{'estimator' if name == 'MiplClassifier' else 'checkpoint'}"), name
+        import_module(f"{__name__}._internal.{'estimator' if name == 'MiplClassifier' else 'checkpoint'}"),
+        name,
     )

@@ -1,0 +1,52 @@
+"""A small way to write an ONNX graph as expressions."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import helper, numpy_helper
+
+from mipl_runtime._internal.arrays import Floats
+from mipl_runtime._internal.model_file import CONSTANT_PREFIX
+
+Signature = dict[str, tuple[int, list[int | str]]]  # element type and shape, by name
+
+_OPSET = 18
+_IR_VERSION = 9  # onnx's own default is newer than ONNX Runtime accepts
+
+
+class Builder:
+    """Tensors are their names: each method adds to the graph and returns the name of the result."""
+
+    def __init__(self, weights: dict[str, Floats]) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self._initializers = {name: numpy_helper.from_array(array, name) for name, array in weights.items()}
+
+    def __call__(self, operator: str, *inputs: str, name: str | None = None, **attributes: Any) -> str:
+        output = name or f"{operator}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(operator, inputs, [output], output, **attributes))
+        return output
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
+        array = np.array(value, dtype)
+        name = f"{CONSTANT_PREFIX}{array.dtype}.{array.tolist()}"
+        self._initializers[name] = numpy_helper.from_array(array, name)
+        return name
+
+    def integers(self, *values: int) -> str:
+        """Axes, or a shape."""
+        return self.constant(values, np.int64)
+
+    def model(self, inputs: Signature, outputs: Signature) -> onnx.ModelProto:
+        sources, results = (
+            [helper.make_tensor_value_info(name, *kind) for name, kind in signature.items()]
+            for signature in (inputs, outputs)
+        )
+        graph = helper.make_graph(self._nodes, "promipl", sources, results, list(self._initializers.values()))
+        opsets = [helper.make_opsetid("", _OPSET)]
+        model = helper.make_model(
+            graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="promipl"
+        )
+        onnx.checker.check_model(model, full_check=True)
+        return model

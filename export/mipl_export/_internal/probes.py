@@ -1,0 +1,44 @@
+"""Synthetic bags with PyTorch's results for them. They hold no training instance."""
+
+import numpy as np
+
+from mipl_runtime._internal.arrays import offsets_from_sizes
+from mipl_runtime._internal.model_file import Probes
+from mipl_training._internal.checkpoint import Checkpoint
+from mipl_training._internal.methods.attention import AttentionModel
+
+_EQUAL, _NEAR_EQUAL = 1, 2  # positions of the bags that make standardising hard
+_STORED_SIZES = (1, 4, 5, 2, 3, 6, 17, 150)
+_CHECKED_VALUES = 1 << 21  # roughly, instances times features
+
+
+def stored_probes(checkpoint: Checkpoint) -> Probes:
+    """The few bags that travel in the model file, for every backend to pass when it loads."""
+    return _make_probes(checkpoint, _STORED_SIZES, seed=0)
+
+
+def checked_probes(checkpoint: Checkpoint) -> Probes:
+    """Up to 2,000 bags, mostly small: rounding shows in the rare bag whose scores happen to be close."""
+    count = int(np.clip(_CHECKED_VALUES // (4 * checkpoint.model.architecture.width), 100, 2000))
+    return _make_probes(
+        checkpoint, (*_STORED_SIZES, *np.resize([2, 3, 4, 5, 6], count - len(_STORED_SIZES))), seed=1
+    )
+
+
+def _make_probes(checkpoint: Checkpoint, sizes: tuple[int, ...], seed: int) -> Probes:
+    assert isinstance(checkpoint.model, AttentionModel)
+    architecture, scaling = checkpoint.model.architecture, checkpoint.model.encoder.scaling
+    random = np.random.default_rng(seed)
+    offsets = offsets_from_sizes(sizes)
+    scaled = random.standard_normal((offsets[-1], architecture.width))
+    for bag, spread in ((_EQUAL, 0), (_NEAR_EQUAL, 1e-3)):
+        members = scaled[offsets[bag] : offsets[bag + 1]]
+        members[:] = members[0] + spread * members
+    instances = (scaled / scaling.scale.numpy() + scaling.mean.numpy()).astype(np.float32)
+
+    candidates = random.random((len(sizes), architecture.class_count)) < 0.4
+    candidates[np.arange(len(sizes)), random.integers(architecture.class_count, size=len(sizes))] = True
+    candidates[len(_STORED_SIZES) // 2] = True
+    expected = checkpoint.predict(instances, offsets, candidates=candidates)
+    assert expected.posterior is not None
+    return Probes(instances, offsets, candidates, expected.probabilities, expected.posterior)

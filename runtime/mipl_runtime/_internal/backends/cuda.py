@@ -1,0 +1,80 @@
+"""The CUDA runtime, through NVIDIA's Python bindings: calls that raise, and memory that frees itself."""
+
+import ctypes
+import weakref
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mipl_runtime._internal.errors import UnavailableError
+
+
+@cache
+def runtime() -> Any:
+    try:
+        from cuda.bindings import runtime as cudart
+    except ImportError:
+        raise UnavailableError("the CUDA bindings are not installed: install promipl's `gpu` extra") from None
+    return cudart
+
+
+def call(function: str, *arguments: Any) -> Any:
+    """Call the runtime, and return its one result if it has one."""
+    status, *results = getattr(runtime(), function)(*arguments)
+    if status != runtime().cudaError_t.cudaSuccess:
+        raise UnavailableError(
+            f"{function} failed with {status.name}: check nvidia-smi, or lower max_instances"
+        )
+    return results[0] if results else None
+
+
+def gpu_present() -> bool:
+    """Asks the driver itself, so the answer does not depend on which of our extras are installed."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+
+
+def gpu_name() -> str:
+    properties = call("cudaGetDeviceProperties", call("cudaGetDevice"))
+    name = bytes(properties.name).partition(b"\0")[0].decode()
+    return f"{name} sm_{properties.major}{properties.minor}"
+
+
+def is_pinned(array: NDArray[Any]) -> bool:
+    host = runtime().cudaMemoryType.cudaMemoryTypeHost
+    ends = (array.ctypes.data, array.ctypes.data + array.nbytes - 1)
+    return all(call("cudaPointerGetAttributes", address).type == host for address in ends)
+
+
+class Resource:
+    """A stream, an event or an allocation, released with this object."""
+
+    def __init__(self, create: str, destroy: str, *arguments: Any) -> None:
+        self.handle = call(create, *arguments)
+        weakref.finalize(self, getattr(runtime(), destroy), self.handle).atexit = False
+
+
+def stream() -> Resource:
+    return Resource("cudaStreamCreateWithFlags", "cudaStreamDestroy", runtime().cudaStreamNonBlocking)
+
+
+def event() -> Resource:
+    return Resource("cudaEventCreateWithFlags", "cudaEventDestroy", runtime().cudaEventDisableTiming)
+
+
+def device_memory(size: int) -> Resource:
+    return Resource("cudaMalloc", "cudaFree", size)
+
+
+def pinned_memory(size: int) -> NDArray[np.uint8]:
+    """Bytes that stay allocated for as long as any view of them lives."""
+    allocation = Resource("cudaMallocHost", "cudaFreeHost", size)
+    memory = (ctypes.c_uint8 * size).from_address(int(allocation.handle))
+    vars(memory)["allocation"] = allocation
+    return np.frombuffer(memoryview(memory), np.uint8)

@@ -1,0 +1,112 @@
+"""Running the ONNX graph over a call's bags, whichever library executes it."""
+
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mipl_runtime._internal import arrays, batching
+from mipl_runtime._internal.arrays import Floats, Indices, Mask, Tensors
+from mipl_runtime._internal.backends import streaming
+from mipl_runtime._internal.file_rows import FileRows, Rows
+from mipl_runtime._internal.model_file import ModelFile
+from mipl_runtime._internal.prediction import Prediction, check_finite
+
+
+class Executor(Protocol):
+    backend: str
+    device: str
+
+    def run(self, outputs: tuple[str, ...], batches: Iterable[Tensors]) -> Iterator[Tensors]:
+        """The `outputs` of each batch of inputs, in order. It may read ahead, and reuse what it has yielded."""
+
+
+class GraphBackend:
+    def __init__(self, model: ModelFile, executor: Executor, budget: int) -> None:
+        self._model = model
+        self._executor = executor
+        self._budget = budget
+        self._lock = threading.Lock()  # executors reuse their buffers, and the budget is for all callers
+
+    def predict(
+        self, instances: ArrayLike, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
+    ) -> Prediction:
+        architecture = self._model.architecture
+        rows = instances if isinstance(instances, FileRows) else arrays.convert_instances(instances)
+        arrays.check_width(rows.shape[1], architecture.width)
+        bounds = arrays.check_offsets(offsets, len(rows))
+        shape = (len(bounds) - 1, architecture.class_count)
+        mask = None if candidates is None else arrays.check_candidates(candidates, *shape)
+        result = Prediction(
+            np.empty(shape, np.float32),
+            np.empty(shape[0], np.int64),
+            None if mask is None else np.empty(shape, np.float32),
+            np.empty((len(rows), architecture.head_count), np.float32) if attention else None,
+            self._executor.backend,
+            self._executor.device,
+        )
+        scanned = False
+
+        def run(outputs: tuple[str, ...], batches: Iterable[Tensors]) -> Iterator[Tensors]:
+            nonlocal scanned
+            for results in self._executor.run((*outputs, "checksum"), batches):
+                if not scanned and not np.isfinite(results["checksum"]).all():
+                    arrays.check_instances(
+                        instances, offsets
+                    )  # names the bag, unless only the sum overflowed
+                    scanned = True
+                yield results
+
+        with self._lock:
+            self._run_batches(run, rows, bounds, mask, result)
+            for bag in np.flatnonzero(np.diff(bounds) > self._budget).tolist():
+                span = slice(bounds[bag], bounds[bag + 1])
+                flags = None if mask is None else mask[bag]
+                streamed = streaming.stream_bag(self._model, run, rows[span], flags, self._budget)
+                result.probabilities[bag] = streamed.probabilities
+                if result.posterior is not None:
+                    result.posterior[bag] = streamed.posterior
+                if result.attention is not None:
+                    result.attention[span] = streamed.attention
+        check_finite(result.probabilities, result.posterior)
+        result.probabilities.argmax(axis=1, out=result.labels)
+        return result
+
+    def _run_batches(
+        self,
+        run: streaming.Run,
+        instances: Rows,
+        offsets: Indices,
+        candidates: Mask | None,
+        result: Prediction,
+    ) -> None:
+        in_flight: deque[tuple[batching.Batch, NDArray[np.int32]]] = deque()
+
+        def inputs() -> Iterator[Tensors]:
+            for batch in batching.plan(offsets, self._budget):
+                rows = batch.rows()
+                in_flight.append((batch, rows))
+                tensors: Tensors = {"instances": _take(instances, batch.instances), "rows": rows}
+                yield tensors if candidates is None else tensors | {"candidates": candidates[batch.bags]}
+
+        outputs = tuple(
+            name for name in ("probabilities", "posterior", "attention") if getattr(result, name) is not None
+        )
+        for results in run(outputs, inputs()):
+            batch, rows = in_flight.popleft()
+            result.probabilities[batch.bags] = results["probabilities"]
+            if result.posterior is not None:
+                result.posterior[batch.bags] = results["posterior"]
+            if result.attention is not None:
+                result.attention[batch.instances] = results["attention"][rows >= 0]
+
+
+def _take(instances: Rows, rows: slice | Indices) -> Floats:
+    if isinstance(rows, slice):
+        return np.asarray(instances[rows])
+    first = rows.min()  # a batch's rows lie within one budget's span, which is all that is read from files
+    taken: Floats = np.asarray(instances[first : rows.max() + 1])[rows - first]
+    return taken

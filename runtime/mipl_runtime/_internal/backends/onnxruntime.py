@@ -1,0 +1,93 @@
+"""ONNX Runtime as the graph's executor, on the CPU or on CUDA."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import redirect_stdout
+from functools import cache, partial
+from typing import Any
+
+from mipl_runtime._internal.arrays import Tensors
+from mipl_runtime._internal.backends.pipeline import Bindings, Pipeline
+from mipl_runtime._internal.errors import UnavailableError, first_line
+from mipl_runtime._internal.model_file import ModelFile
+
+_CUDA = "CUDAExecutionProvider"
+_GPU_REMEDY = "uninstall onnxruntime and onnxruntime-gpu, then install promipl's `gpu` extra"
+
+
+@cache
+def library() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; without it, usage is uploaded to Microsoft
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise UnavailableError(f"onnxruntime does not import ({first_line(error)}): reinstall it") from None
+    return onnxruntime
+
+
+def _open_session(graph: bytes, provider: str, options: dict[str, str]) -> Any:
+    settings = library().SessionOptions()
+    settings.log_severity_level = 4  # failures arrive as exceptions, and are reported once
+    try:
+        # Left to itself, ONNX Runtime answers any trouble with CUDA by running on the CPU.
+        session = library().InferenceSession(graph, settings, [(provider, options)], enable_fallback=0)
+    except Exception as error:  # its exception types share no base
+        remedy = _GPU_REMEDY if provider == _CUDA else "export the model again"
+        raise UnavailableError(
+            f"ONNX Runtime cannot load the model ({first_line(error)}): {remedy}"
+        ) from None
+    session.disable_fallback()
+    if session.get_providers()[0] != provider:
+        raise UnavailableError(f"ONNX Runtime could not load its CUDA libraries: {_GPU_REMEDY}")
+    return session
+
+
+class CpuExecutor:
+    backend, device = "onnxruntime", "cpu"
+
+    def __init__(self, model: ModelFile) -> None:
+        # A session computes its whole graph whatever is asked of it, so each set of outputs gets its own.
+        self._session = cache(lambda outputs: _open_session(model.part(outputs), "CPUExecutionProvider", {}))
+
+    def run(self, outputs: tuple[str, ...], batches: Iterable[Tensors]) -> Iterator[Tensors]:
+        for inputs in batches:
+            yield dict(zip(outputs, self._session(outputs).run(outputs, inputs), strict=True))
+
+
+class CudaExecutor:
+    backend, device = "onnxruntime", "cuda"
+
+    def __init__(self, model: ModelFile) -> None:
+        if _CUDA not in library().get_available_providers():
+            raise UnavailableError(f"this onnxruntime has no CUDA support: {_GPU_REMEDY}")
+        with redirect_stdout(sys.stderr):  # it prints its complaints, and standard output is for results
+            library().preload_dlls()
+        pipeline = Pipeline(model)
+        options = {
+            "device_id": str(pipeline.gpu),
+            "user_compute_stream": str(pipeline.stream),
+            "use_tf32": "0",
+            "cudnn_conv_algo_search": "HEURISTIC",  # the default benchmarks every new number of instances
+        }
+        # Sessions come before the pipeline among the attributes, so they are destroyed before its stream is.
+        self._session = cache(lambda outputs: _open_session(model.part(outputs), _CUDA, options))
+        self._pipeline = pipeline
+        self._no_wait = library().RunOptions()
+        self._no_wait.add_run_config_entry("disable_synchronize_execution_providers", "1")
+
+    def run(self, outputs: tuple[str, ...], batches: Iterable[Tensors]) -> Iterator[Tensors]:
+        return self._pipeline.run(partial(self._enqueue, outputs), outputs, outputs, batches)
+
+    def _enqueue(self, names: tuple[str, ...], inputs: Bindings, outputs: Bindings) -> None:
+        session = self._session(names)
+        binding = session.io_binding()
+        for bind, tensors in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
+            for name, tensor in tensors.items():
+                bind(name, "cuda", self._pipeline.gpu, tensor.dtype.type, list(tensor.shape), tensor.address)
+        try:
+            session.run_with_iobinding(binding, self._no_wait)
+        except Exception as error:
+            raise UnavailableError(
+                f"ONNX Runtime failed on CUDA ({first_line(error)}): try --device cpu"
+            ) from None

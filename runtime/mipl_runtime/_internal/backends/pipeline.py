@@ -1,0 +1,135 @@
+"""Batches to the GPU and back through two sets of pinned buffers, so that copies overlap with compute."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from mipl_runtime._internal.arrays import Tensors
+from mipl_runtime._internal.backends import cuda
+from mipl_runtime._internal.model_file import ModelFile
+
+
+class Binding(NamedTuple):
+    """A tensor in device memory."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+Bindings = dict[str, Binding]
+Enqueue = Callable[[Bindings, Bindings], None]  # queues the work from inputs to outputs on `Pipeline.stream`
+
+
+class _Buffer:
+    """Room for one tensor on the device and in pinned memory, grown when a batch needs more."""
+
+    def __init__(self) -> None:
+        self._size = 0
+
+    def reserve(self, shape: tuple[int, ...], dtype: DTypeLike) -> tuple[NDArray[Any], Binding]:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size > self._size:
+            capacity = size + size // 4  # spare room, since ragged batches differ a little
+            self._device, self._host = cuda.device_memory(capacity), cuda.pinned_memory(capacity)
+            self._size = capacity
+        return self._host[:size].view(dtype).reshape(shape), Binding(
+            int(self._device.handle), shape, np.dtype(dtype)
+        )
+
+
+class _Slot:
+    """What one batch in flight occupies."""
+
+    def __init__(self) -> None:
+        self.buffers: dict[str, _Buffer] = {}
+        self.uploaded, self.finished = cuda.event(), cuda.event()
+        self.inputs: Tensors = {}  # kept alive while they are copied
+        self.results: Tensors = {}
+
+    def wait(self) -> Tensors:
+        cuda.call("cudaEventSynchronize", self.finished.handle)
+        return self.results
+
+
+class Pipeline:
+    """For one caller at a time, on the GPU that was current when it was made."""
+
+    def __init__(self, model: ModelFile) -> None:
+        self._model = model
+        self.gpu: int = cuda.call("cudaGetDevice")
+        self._compute, self._upload = cuda.stream(), cuda.stream()
+        self._slots = (_Slot(), _Slot())
+
+    @property
+    def stream(self) -> int:
+        return int(self._compute.handle)
+
+    def run(
+        self, enqueue: Enqueue, computed: Iterable[str], wanted: Iterable[str], batches: Iterable[Tensors]
+    ) -> Iterator[Tensors]:
+        """The `wanted` outputs of each batch, as views that are valid until the next is asked for."""
+        cuda.call("cudaSetDevice", self.gpu)  # the current device is per thread
+        for stream in (self._upload, self._compute):  # a run that ended in an error may have left work queued
+            cuda.call("cudaStreamSynchronize", stream.handle)
+        previous = None
+        for index, inputs in enumerate(batches):
+            slot = self._slots[index % 2]
+            self._submit(slot, enqueue, inputs, computed, wanted)
+            if previous is not None:
+                try:
+                    yield previous.wait()
+                except GeneratorExit:
+                    slot.wait()  # the caller may free pinned input once it has left
+                    raise
+            previous = slot
+        if previous is not None:
+            yield previous.wait()
+
+    def _submit(
+        self, slot: _Slot, enqueue: Enqueue, inputs: Tensors, computed: Iterable[str], wanted: Iterable[str]
+    ) -> None:
+        kinds = cuda.runtime().cudaMemcpyKind
+        compute, upload = self._compute.handle, self._upload.handle
+        slot.inputs = inputs
+        sources: Bindings = {}
+        for name, array in inputs.items():
+            staged, sources[name] = slot.buffers.setdefault(name, _Buffer()).reserve(array.shape, array.dtype)
+            if name == "instances" and cuda.is_pinned(array):
+                staged = array
+            else:
+                staged[...] = array
+            address = sources[name].address
+            cuda.call(
+                "cudaMemcpyAsync",
+                address,
+                staged.ctypes.data,
+                array.nbytes,
+                kinds.cudaMemcpyHostToDevice,
+                upload,
+            )
+        cuda.call("cudaEventRecord", slot.uploaded.handle, upload)
+        cuda.call("cudaStreamWaitEvent", compute, slot.uploaded.handle, 0)
+
+        bags, size = inputs["rows"].shape if "rows" in inputs else (0, 0)
+        shapes = self._model.output_shapes(len(inputs["instances"]), bags, size)
+        outputs = {
+            name: slot.buffers.setdefault(name, _Buffer()).reserve(tuple(map(int, shapes[name])), np.float32)
+            for name in computed
+        }
+        enqueue(sources, {name: binding for name, (_, binding) in outputs.items()})
+        slot.results = {name: outputs[name][0] for name in wanted}
+        for name, host in slot.results.items():
+            address = outputs[name][1].address
+            cuda.call(
+                "cudaMemcpyAsync",
+                host.ctypes.data,
+                address,
+                host.nbytes,
+                kinds.cudaMemcpyDeviceToHost,
+                compute,
+            )
+        cuda.call("cudaEventRecord", slot.finished.handle, compute)

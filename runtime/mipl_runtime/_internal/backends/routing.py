@@ -1,0 +1,63 @@
+"""Sending each call to the device that answers it sooner."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mipl_runtime._internal.backends.native import on_gpu
+from mipl_runtime._internal.model_file import ModelFile
+from mipl_runtime._internal.prediction import Backend, Prediction
+
+_BAG_SIZE = 4
+_REPEATS = 5
+_LONG_CALL = 0.02  # seconds; a GPU that has not caught up by then never will
+_MAX_INSTANCES = 1 << 18
+
+
+class Router:
+    """Calls of fewer than `threshold` instances run on the CPU, where nothing has to be launched or copied.
+
+    So do those of a forked child, which cannot use CUDA once its parent has.
+    """
+
+    def __init__(self, cpu: Backend, gpu: Backend, threshold: float) -> None:
+        self._cpu, self._gpu, self._threshold = cpu.predict, gpu.predict, threshold
+        self._process = os.getpid()
+
+    def predict(
+        self, instances: Any, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
+    ) -> Prediction:
+        if type(instances) is not np.ndarray and on_gpu(instances):
+            return self._gpu(instances, offsets, candidates, attention)
+        try:
+            large = len(instances) >= self._threshold and os.getpid() == self._process
+        except TypeError:
+            large = False  # not an array, as the backend will explain
+        return (self._gpu if large else self._cpu)(instances, offsets, candidates, attention)
+
+
+def measure_threshold(
+    model: ModelFile, cpu: Backend, gpu: Backend, clock: Callable[[], float] = time.perf_counter
+) -> float:
+    """The fewest instances, doubling from one small bag, at which the GPU is faster on this machine."""
+
+    def seconds(backend: Backend) -> float:
+        start = clock()
+        backend.predict(instances, offsets, None, False)
+        return clock() - start
+
+    count = _BAG_SIZE
+    while count <= _MAX_INSTANCES:
+        instances = np.resize(model.probes.instances, (count, model.architecture.width))
+        offsets = np.arange(0, count + 1, _BAG_SIZE)
+        on_cpu, on_cuda = (min(seconds(backend) for _ in range(_REPEATS)) for backend in (cpu, gpu))
+        if on_cuda < on_cpu:
+            return count
+        if on_cpu > _LONG_CALL:
+            break
+        count *= 2
+    return float("inf")

@@ -1,0 +1,58 @@
+"""Predicting for bags that stay on disk, a bounded chunk of them at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mipl_runtime._internal import arrays, batching
+from mipl_runtime._internal.errors import BagError
+from mipl_runtime._internal.file_rows import FileRows
+from mipl_runtime._internal.prediction import Prediction
+
+Predict = Callable[[Any, ArrayLike, ArrayLike | None, bool], Prediction]
+
+CHUNK_VALUES = 1 << 25  # 128 MiB of instances
+
+
+def predict_from_files(
+    predict: Predict,
+    stream: Predict,
+    rows: FileRows,
+    offsets: ArrayLike,
+    candidates: ArrayLike | None,
+    attention: bool,
+) -> Prediction:
+    """`predict` gets arrays. `stream` gets each bag that is larger than a chunk, still on disk."""
+    bounds = arrays.check_offsets(offsets, len(rows))
+    mask = None if candidates is None else arrays.check_candidates(candidates, len(bounds) - 1)
+    budget = max(1, CHUNK_VALUES // rows.shape[1])
+    parts = []
+    for bags, span in batching.chunks(bounds, budget):
+        rest = (
+            bounds[bags.start : bags.stop + 1] - span.start,
+            None if mask is None else mask[bags],
+            attention,
+        )
+        try:
+            parts.append(
+                stream(rows[span], *rest)
+                if len(rows[span]) > budget
+                else predict(np.asarray(rows[span]), *rest)
+            )
+        except BagError as error:
+            raise BagError(bags.start + error.bag, error.cause) from None
+    return join(parts) if parts else predict(np.asarray(rows), bounds, mask, attention)
+
+
+def join(parts: Sequence[Prediction]) -> Prediction:
+    def joined(name: str) -> Any:
+        values = [getattr(part, name) for part in parts]
+        if isinstance(values[0], str):
+            return " and ".join(dict.fromkeys(word for value in values for word in value.split(" and ")))
+        return values[0] if values[0] is None or len(values) == 1 else np.concatenate(values)
+
+    return Prediction(
+        *map(joined, ("probabilities", "labels", "posterior", "attention", "backend", "device"))
+    )

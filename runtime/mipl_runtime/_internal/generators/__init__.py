@@ -1,0 +1,1 @@
+"""Bag generators: each turns an image into a bag. Their libraries are imported only when one runs."""

@@ -1,0 +1,156 @@
+"""The generators' settings, and the JSON text in which they travel with bags and models.
+
+That text comes from files that anyone may have written. So every number has a range that bounds time and
+memory, and an encoder is a bare name from timm's own registry, never a path or a repository.
+"""
+
+import json
+import re
+import warnings
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, ClassVar, Literal
+
+from mipl_runtime._internal.errors import InputError
+
+GeneratorName = Literal["row", "sbn", "kmeans", "sift", "timm"]
+
+
+def _number(default: float, low: float, high: float) -> Any:
+    types, noun = ((int,), "a whole number") if isinstance(default, int) else ((int, float), "a number")
+    rule = f"{noun} from {low} to {high}"
+    return field(
+        default=default, metadata={"rule": rule, "holds": lambda x: type(x) in types and low <= x <= high}
+    )
+
+
+def _text(default: str, pattern: str, rule: str) -> Any:
+    return field(
+        default=default,
+        metadata={"rule": rule, "holds": lambda x: type(x) is str and re.fullmatch(pattern, x)},
+    )
+
+
+@dataclass(frozen=True)
+class Generator:
+    name: ClassVar[GeneratorName]
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            if not setting.metadata["holds"](value := getattr(self, setting.name)):
+                raise InputError(
+                    f"the {self.name} generator's {setting.name} must be {setting.metadata['rule']}, "
+                    f"not {value!r:.80}"
+                )
+
+    def to_json(self) -> str:
+        return json.dumps({"name": self.name, **asdict(self)})
+
+
+@dataclass(frozen=True)
+class Row(Generator):
+    """`size` instances of 9 values: a row's mean colour, and its differences from the rows beside it."""
+
+    name = "row"
+    size: int = _number(8, 1, 1024)
+
+
+@dataclass(frozen=True)
+class Sbn(Generator):
+    """Single blob with neighbours: (`size` - 5) ** 2 instances of 15 values."""
+
+    name = "sbn"
+    size: int = _number(8, 6, 128)
+
+
+@dataclass(frozen=True)
+class KMeansSeg(Generator):
+    """An instance of 6 values, colour and texture, for each segment that k-means finds."""
+
+    name = "kmeans"
+    min_segments: int = _number(3, 1, 64)
+    max_segments: int = _number(6, 1, 64)
+    distortion: float = _number(0.0055, 0, 10)  # the mean squared distance that needs no more segments
+    max_side: int = _number(512, 4, 2048)  # a larger image is shrunk to this
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_segments > self.max_segments:
+            raise InputError("the kmeans generator's min_segments is above its max_segments")
+
+
+@dataclass(frozen=True)
+class Sift(Generator):
+    """`grid` ** 2 instances of 128 values: the SIFT descriptors of patches that tile the image."""
+
+    name = "sift"
+    grid: int = _number(5, 1, 32)
+    patch_size: int = _number(40, 8, 128)
+
+
+@dataclass(frozen=True)
+class Timm(Generator):
+    """`grid` ** 2 instances: what a pretrained network makes of patches that tile the image."""
+
+    name = "timm"
+    encoder: str = _text(
+        "resnet34.a1_in1k",
+        r"[a-z0-9_]{1,80}(\.[A-Za-z0-9_-]{1,80})?",
+        "a name from timm.list_pretrained(), such as resnet34.a1_in1k",
+    )
+    grid: int = _number(3, 1, 16)
+    patch_size: int = _number(224, 16, 518)
+    output: str = _text("logits", "logits|features", "logits or features")
+    weights_sha256: str = _text("", "([0-9a-f]{64})?", "a SHA-256 in hexadecimal")  # filled in on first use
+
+
+GENERATORS: dict[str, type[Generator]] = {kind.name: kind for kind in (Row, Sbn, KMeansSeg, Sift, Timm)}
+
+
+def make_generator(name: object, settings: dict[str, Any]) -> Generator:
+    """The generator `name`, with its defaults overridden by `settings`."""
+    if not isinstance(name, str) or name not in GENERATORS:
+        raise InputError(f"the generator {name!r:.80} is not one of {', '.join(GENERATORS)}")
+    known = [setting.name for setting in fields(GENERATORS[name])]
+    if unknown := [setting for setting in settings if setting not in known]:
+        raise InputError(f"the {name} generator has no setting {unknown[0]!r:.80}, only {', '.join(known)}")
+    return GENERATORS[name](**settings)
+
+
+def parse_generator(text: str) -> Generator:
+    """The inverse of `to_json`. Every setting must be there: a default is no record of what was used."""
+    settings = _parse(text)
+    generator = make_generator(settings.pop("name", None), settings)
+    if missing := [name for name in asdict(generator) if name not in settings]:
+        raise InputError(f"the {generator.name} generator's settings lack {missing[0]}")
+    return generator
+
+
+def check_same_generator(of_bags: str | None, of_model: str | None) -> None:
+    """Features of one width from other settings would be classified without complaint, and wrongly."""
+    if of_bags == of_model:
+        return
+    if of_bags is None or of_model is None:
+        known, unknown = ("these", "the model's") if of_model is None else ("the model's", "these")
+        warnings.warn(
+            f"{known} bags came from the generator {of_bags or of_model:.300}, but {unknown} bags do not say "
+            "how they were made: the results hold only if it was the same way",
+            stacklevel=2,
+        )
+        return
+    ours, theirs = _parse(of_bags), _parse(of_model)
+    for name in ("name", *theirs, *ours):
+        if ours.get(name) != theirs.get(name):
+            raise InputError(
+                f"these bags were made with generator {name} {ours.get(name)!r:.80}, but the model's with "
+                f"{theirs.get(name)!r:.80}: build them with the model's settings, or give mipl-infer the images"
+            )
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        settings = json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        settings = None
+    if not isinstance(settings, dict):
+        raise InputError(f"the generator's settings are not a JSON object: {text!r:.80}")
+    return settings

@@ -1,0 +1,40 @@
+"""What `predict` returns, and what a backend is."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mipl_runtime._internal.arrays import Floats, Indices
+from mipl_runtime._internal.errors import BagError
+
+OVERFLOWS = "overflows the model: its features are far outside the range that it was trained on"
+
+
+# Not frozen: that would add a microsecond to a call that takes five.
+@dataclass(slots=True, eq=False)
+class Prediction:
+    """Results in the order of the input. Arrays on the GPU in give DLPack arrays on the GPU out."""
+
+    probabilities: Floats  # [B, k], p(y | z)
+    labels: Indices  # [B], the most probable class
+    posterior: Floats | None  # [B, k], q(y | z, s), if candidates were given
+    attention: Floats | None  # [N, H], if asked for; each bag's weights sum to one in each head
+    backend: str  # what ran this call
+    device: str
+
+
+class Backend(Protocol):
+    """One way to run a model. It checks its own input, and is safe to call from several threads."""
+
+    def predict(
+        self, instances: ArrayLike, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool, /
+    ) -> Prediction: ...
+
+
+def check_finite(*results: Floats | None) -> None:
+    """Finite features can still overflow inside the model. `results` have a row for each bag."""
+    for result in results:
+        if result is not None and not (finite := np.isfinite(result)).all():
+            raise BagError(int(finite.all(axis=1).argmin()), OVERFLOWS)

@@ -1,0 +1,76 @@
+"""Files in, checked `Bags` out. Every command reads through here."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from mipl_runtime._internal import feature_files
+from mipl_runtime._internal.bags import Bags, naming_bags
+from mipl_runtime._internal.errors import InputError, naming
+from mipl_runtime._internal.files import StrPath, open_input
+from mipl_runtime._internal.readers.folder import find_feature_files, read_feature_files
+from mipl_runtime._internal.readers.mat import read_mat
+from mipl_runtime._internal.readers.npz import read_npz
+from mipl_runtime._internal.readers.screening import Found, screen
+
+_TABLES = (".csv", ".tsv", ".txt", ".gz", ".parquet")
+
+
+def read_bags(
+    path: StrPath,
+    *,
+    labels: StrPath | None = None,
+    bag_column: str | None = None,
+    label_column: str | None = None,
+    exclude: Sequence[str] = (),
+    classes: Sequence[str] | None = None,
+    skip_bad: bool = False,
+) -> Bags:
+    """Read a bag file (.npz, .mat), a folder of per-bag feature files, or a table with a row for each instance.
+
+    `labels` is a sheet of candidates by id; bags that it does not list are left out. With a model's `classes`
+    they are kept, with every class a candidate, and all candidates and labels follow that order. The column
+    options are for a table. With `skip_bad`, bags that cannot be used go into `skipped` instead of raising.
+    """
+    path = Path(path)
+    if path.suffix.lower() in _TABLES and not path.is_dir():
+        from mipl_runtime._internal.readers.long_table import read_long_table
+
+        bags, problems = read_long_table(path, bag_column, label_column, exclude)
+    elif bag_column or label_column or exclude:
+        raise InputError(f"{path}: is not a table, so it has no columns to name")
+    else:
+        bags, problems = _read_arrays(path)
+
+    if labels is not None:
+        from mipl_runtime._internal.readers.sheet import apply_sheet
+
+        bags = apply_sheet(bags, Path(labels), classes)
+    with naming(path):
+        if skip_bad:
+            bags = screen(bags, problems)
+        elif bad := [name for name in bags.ids.tolist() if name in problems] if problems else []:
+            raise InputError(f"bag {bad[0]!r} {problems[bad[0]]}")
+        else:
+            with naming_bags(bags.ids):
+                bags.check()
+        if bags.labels is not None and np.all(bags.labels < 0):
+            bags = replace(bags, labels=None)
+        return bags if classes is None else bags.with_classes(classes)
+
+
+def _read_arrays(path: Path) -> Found:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        with naming(path):
+            return read_feature_files(find_feature_files(path))
+    with open_input(path) as file, naming(path):
+        if suffix in feature_files.SUFFIXES:
+            return read_feature_files([path])
+        if suffix not in (".npz", ".mat"):
+            raise InputError(
+                "bags are read from .npz, .mat, .csv and .parquet files, and .h5, .npy and .pt files or folders"
+            )
+        return read_npz(file) if suffix == ".npz" else read_mat(file)

@@ -1,0 +1,137 @@
+"""Images in, a bag for each out. The generators are imported on use: most runs read bag files."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mipl_runtime._internal.arrays import offsets_from_sizes
+from mipl_runtime._internal.bags import Bags, Skipped
+from mipl_runtime._internal.errors import InputError, needing
+from mipl_runtime._internal.files import StrPath
+from mipl_runtime._internal.readers.folder import list_feature_files
+
+if TYPE_CHECKING:
+    from mipl_runtime._internal.generators.settings import Generator
+
+_SUFFIXES = {
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".tif",
+    ".tiff",
+    ".bmp",
+    ".gif",
+    ".webp",
+    ".ppm",
+    ".pgm",
+    ".jp2",
+}
+# Pictures all the same, so leaving them out deserves a word.
+_UNREAD_SUFFIXES = {
+    ".heic",
+    ".heif",
+    ".avif",
+    ".jxl",
+    ".svs",
+    ".ndpi",
+    ".mrxs",
+    ".czi",
+    ".dcm",
+    ".dng",
+    ".psd",
+}
+_STRAY_FOLDERS = {"__MACOSX", "@eaDir"}
+
+
+def holds_images(path: Path) -> bool:
+    """A folder with feature files in it is a cohort, whatever pictures lie beside them."""
+    if path.is_dir():
+        has_features = any(map(list_feature_files, (path, *path.glob("[!.]*/"))))
+        pictures = _SUFFIXES | _UNREAD_SUFFIXES
+        return not has_features and any(file.suffix.lower() in pictures for file in _walk(path, frozenset()))
+    return path.suffix.lower() in _SUFFIXES
+
+
+def find_images(folder: Path) -> list[str]:
+    """The images at any depth, as sorted paths from `folder` with forward slashes. Hidden files are skipped."""
+    files = sorted(file.relative_to(folder).as_posix() for file in _walk(folder, frozenset()))
+    if unread := [name for name in files if Path(name).suffix.lower() in _UNREAD_SUFFIXES]:
+        warnings.warn(
+            f"{folder}: left out {len(unread):,} in formats that are not read, such as {unread[0]}: "
+            "save them as PNG, JPEG or TIFF",
+            stacklevel=1,
+        )
+    if names := [name for name in files if Path(name).suffix.lower() in _SUFFIXES]:
+        return names
+    raise InputError(f"{folder}: holds no images ({', '.join(sorted(_SUFFIXES))})")
+
+
+def _walk(folder: Path, parents: frozenset[Path]) -> Iterator[Path]:
+    """Links are followed, except back into a folder that is being walked."""
+    if (real := folder.resolve()) in parents:
+        return
+    try:
+        entries = list(os.scandir(folder))
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be read: {error.strerror}") from None
+    for entry in entries:
+        if not entry.name.startswith(".") and entry.name not in _STRAY_FOLDERS:
+            path = folder / entry.name
+            yield from _walk(path, parents | {real}) if entry.is_dir() else [path]
+
+
+def read_images(
+    path: StrPath,
+    generator: "Generator | str",
+    *,
+    names: Sequence[str] | None = None,
+    jobs: int | None = None,
+    device: str = "auto",
+    skip_bad: bool = False,
+) -> Bags:
+    """A bag for the image `path`, or for each one in that folder, with its path from there as its id.
+
+    `generator` may be the JSON text that a model or other bags carry. `names` picks images of the folder.
+    `jobs` is the number of processes, by default one a core. `device` is where a timm encoder runs. With
+    `skip_bad`, images that cannot be read go into `skipped` instead of raising.
+    """
+    from mipl_runtime._internal.generators.settings import Generator, Timm, parse_generator
+
+    folder = Path(path)
+    if not folder.is_dir():
+        folder, names = folder.parent, [folder.name]
+    names = find_images(folder) if names is None else names
+    if not names:
+        raise InputError(f"{folder}: no images were chosen")
+    settings = generator if isinstance(generator, Generator) else parse_generator(generator)
+    paths = [folder / name for name in names]
+    if missing := [file for file in paths if not file.is_file()]:
+        raise InputError(f"{missing[0]}: is missing, or is not a file")
+    with needing("timm" if isinstance(settings, Timm) else "images"):
+        from mipl_runtime._internal.generators.generate import generate
+
+        made, settings = generate(paths, settings, jobs, device, skip_bad)
+    skipped = tuple(
+        Skipped(index, names[index], str(bag))
+        for index, bag in enumerate(made)
+        if isinstance(bag, InputError)
+    )
+    sound = [(name, *bag) for name, bag in zip(names, made, strict=True) if not isinstance(bag, InputError)]
+    if not sound:
+        raise InputError(skipped[0].reason)
+    ids, instances, coords = zip(*sound, strict=True)
+    offsets = offsets_from_sizes([len(bag) for bag in instances])
+    bags = Bags.from_arrays(
+        np.concatenate(instances),
+        offsets,
+        ids=ids,
+        coords=np.concatenate(coords),
+        generator=settings.to_json(),
+    )
+    return replace(bags, skipped=skipped)

@@ -1,0 +1,111 @@
+"""The bag file: arrays saved with `numpy.savez`."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from mipl_runtime._internal import limits
+from mipl_runtime._internal.bags import BAG_FILE_VERSION, OPTIONAL_ARRAYS, assemble
+from mipl_runtime._internal.errors import InputError, first_line, naming
+from mipl_runtime._internal.readers.folder import read_feature_files
+from mipl_runtime._internal.readers.screening import Found, Problems, pack
+
+_TWO_LINES = (
+    "offsets = np.cumsum([0] + [len(bag) for bag in bags]); "
+    "np.savez('bags.npz', instances=np.concatenate(bags), offsets=offsets)"
+)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    ValueError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+)
+
+
+def read_npz(file: BinaryIO) -> Found:
+    """Packed arrays, a list of feature files, or else an array for each bag under its id."""
+    with _opened(file) as (archive, members):
+        if not members.keys() & {"instances", "offsets", "files"}:
+            limits.check_declared([sum(member.file_size for member in members.values())], 1, held=True)
+            content = {name: _read_array(archive, member) for name, member in members.items()}
+            if (
+                not content
+                or content.keys() & OPTIONAL_ARRAYS
+                or all(array.ndim != 2 for array in content.values())
+            ):
+                raise InputError(
+                    f"has no array named 'instances', nor just one [n, d] for each bag; it holds {list(members)[:8]}"
+                )
+            problems: Problems = {}
+            return assemble(
+                *pack(list(content), list(content.values()), problems), ids=list(content)
+            ), problems
+        required = (
+            ("files",) if "files" in members and "instances" not in members else ("instances", "offsets")
+        )
+    content = read_arrays(file, required, (*OPTIONAL_ARRAYS, "version"))
+    version = content.pop("version", np.array(1)).tolist()
+    if version not in range(1, BAG_FILE_VERSION + 1):
+        raise InputError(f"has bag file version {version!r}, which needs a newer promipl")
+    if "files" in content:
+        return read_feature_files([Path(str(name)) for name in np.ravel(content.pop("files"))], **content)
+    return assemble(**content), {}
+
+
+def read_arrays(file: BinaryIO, required: Sequence[str], optional: Sequence[str]) -> dict[str, NDArray[Any]]:
+    with _opened(file) as (archive, members):
+        content = {
+            name: _read_array(archive, members[name]) for name in (*required, *optional) if name in members
+        }
+        if missing := [name for name in required if name not in members]:
+            raise InputError(f"has no array named {missing[0]!r}; it holds {list(members)[:8]}")
+        return content
+
+
+@contextmanager
+def _opened(file: BinaryIO) -> Iterator[tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            yield archive, {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+    except InputError:
+        raise
+    except MemoryError:
+        raise InputError("its arrays do not fit in memory") from None
+    except _DAMAGE as error:
+        raise InputError(f"is cut off, damaged or not an .npz file ({first_line(error)})") from None
+
+
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
+    """NumPy allocates whatever a header declares, so the header is held against the member's size first."""
+    name = member.filename.removesuffix(".npy")
+    with archive.open(member) as stream:
+        read_header = (
+            npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        )
+        shape, _, dtype = read_header(stream)
+        if dtype.hasobject:
+            remedy = (
+                f"save np.array(list({name}))"
+                if name in OPTIONAL_ARRAYS
+                else f"save a list of bags with {_TWO_LINES}"
+            )
+            raise InputError(f"{name!r} holds pickled Python objects, which are not read: {remedy}")
+        with naming(repr(name)):
+            limits.check_declared(shape, dtype.itemsize, held=True)
+        if math.prod(shape) * max(dtype.itemsize, 1) > member.file_size:
+            raise InputError(f"{name!r} declares shape {list(shape)} but holds only {member.file_size} bytes")
+        stream.seek(0)
+        return npy.read_array(stream, allow_pickle=False)

@@ -1,0 +1,97 @@
+"""Finding every bag that cannot be used, and going on without them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mipl_runtime._internal import arrays, batching
+from mipl_runtime._internal.bags import Bags, Skipped
+from mipl_runtime._internal.errors import BagError, InputError, UnavailableError
+from mipl_runtime._internal.file_rows import FileRows
+
+Problems = dict[str, str]  # by id: why a reader could not read that bag, which it leaves empty
+Found = tuple[Bags, Problems]  # what a reader returns, not yet checked
+
+
+def common_width(shapes: dict[str, tuple[int, ...]], problems: Problems) -> int:
+    """The width of most bags. The others become problems."""
+    widths = Counter(shape[1] for shape in shapes.values()).most_common(1)
+    width = widths[0][0] if widths else 1
+    for name, shape in shapes.items():
+        if shape[1] != width:
+            problems[name] = f"has {shape[1]} features, but the other bags have {width}"
+    return width
+
+
+def pack(ids: Sequence[str], cells: Sequence[Any], problems: Problems) -> tuple[NDArray[Any], arrays.Indices]:
+    """An array for each bag to packed instances and offsets."""
+    read = {}
+    for name, cell in zip(ids, cells, strict=True):
+        try:
+            if np.size(cell) == 0:
+                problems[name] = "is empty"
+            else:
+                read[name] = arrays.convert_instances(arrays.as_numbers(cell, "instances", "[n, d]"))
+        except InputError as error:
+            problems[name] = f"cannot be read: {error}"
+    nothing = np.empty(
+        (0, common_width({name: bag.shape for name, bag in read.items()}, problems)), np.float32
+    )
+    parts = [nothing if name in problems else read[name] for name in ids]
+    return np.concatenate(parts), arrays.offsets_from_sizes([len(part) for part in parts])
+
+
+def reason(error: InputError) -> str:
+    """What is wrong with a lone bag. A missing library is not the bag's fault, so that is raised again."""
+    if isinstance(error, UnavailableError):
+        raise error
+    return error.cause if isinstance(error, BagError) else str(error)
+
+
+def screen(bags: Bags, problems: Problems) -> Bags:
+    """The sound bags, with the others in `skipped`. It reads every instance once."""
+    reasons: dict[int, str] = {}
+    budget = arrays.piece_rows(bags.width)
+
+    def attempt(first: int, stop: int) -> None:
+        try:
+            _check_run(bags, first, stop, budget)
+        except InputError as error:
+            if stop - first == 1:
+                reasons[first] = problems.get(bags.ids[first]) or reason(error)
+            else:
+                attempt(first, (first + stop) // 2)
+                attempt((first + stop) // 2, stop)
+
+    for chunk, _ in batching.chunks(bags.offsets, budget):
+        attempt(chunk.start, chunk.stop)
+    return skip(bags, reasons)
+
+
+def kept_positions(count: int, skipped: Sequence[Skipped]) -> arrays.Indices:
+    """Where `count` bags stood in the input, before `skipped` were taken out from among them."""
+    return np.delete(np.arange(count + len(skipped)), [entry.position for entry in skipped])
+
+
+def skip(bags: Bags, reasons: dict[int, str]) -> Bags:
+    """Move the bags at these positions into `skipped`."""
+    if not reasons:
+        return bags
+    positions = kept_positions(len(bags), bags.skipped)
+    added = (Skipped(int(positions[bag]), str(bags.ids[bag]), why) for bag, why in reasons.items())
+    kept = bags.select(np.delete(np.arange(len(bags)), list(reasons)))
+    return replace(kept, skipped=tuple(sorted([*bags.skipped, *added])))
+
+
+def _check_run(bags: Bags, first: int, stop: int, budget: int) -> None:
+    offsets = bags.offsets[first : stop + 1]
+    rows = bags.instances[offsets[0] : offsets[-1]]
+    candidates = None if bags.candidates is None else bags.candidates[first:stop]
+    Bags(rows, offsets - offsets[0], bags.ids[first:stop], candidates).check()
+    if isinstance(rows, FileRows):
+        for start in range(0, len(rows), budget):
+            np.asarray(rows[start : start + budget])

@@ -1,0 +1,239 @@
+"""`mipl-data`."""
+
+import json
+import shlex
+import warnings
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from mipl_runtime._internal.backends.selection import DeviceName
+from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.console import printable, run_commands, say
+from mipl_runtime._internal.errors import InputError, naming
+from mipl_runtime._internal.generators.settings import GENERATORS, GeneratorName, make_generator
+from mipl_runtime._internal.options import DATA_HELP, READING, with_options
+from mipl_runtime._internal.readers import read_bags
+from mipl_training._internal import inspection
+from mipl_training._internal.datasets import kather, official, open_dataset
+from mipl_training._internal.datasets.candidates import Simulation, simulate_candidates
+from mipl_training._internal.datasets.dataset import data_folder
+from mipl_training._internal.datasets.folders import annotate_images, image_bags
+from mipl_training._internal.datasets.recipe import Recipe, benchmark_bags
+from mipl_training._internal.datasets.tables import read_instances
+
+_TAKE_SETTINGS: dict[str, type[Any]] = {**GENERATORS, "instances": Recipe}
+_SETTINGS_HELP = "\n".join(
+    f"{name}: {', '.join(f'{entry.name}={entry.default}' for entry in fields(kind) if entry.default != '')}"
+    for name, kind in _TAKE_SETTINGS.items()
+)
+
+
+def list_sets() -> None:
+    """Show the named data sets, and which are at hand. Downloads nothing."""
+    rows = [("name", "here", "content"), ("digits", "ready", "500 bags of digits, simulated candidates")]
+    for name, entry in official.SETS.items():
+        content = "{:,} bags, {:,} instances, {} features, {} classes".format(*entry.shape)
+        rows.append((name, official.status(name) or "no", f"official: {content}"))
+    for name in kather.SETS:
+        rows.append((name, kather.status(name) or "no", "Kather 2016 tiles, simulated candidates"))
+    widths = [max(len(row[column]) for row in rows) for column in (0, 1)]
+    for name, here, content in rows:
+        print(f"{name:<{widths[0]}}  {here:<{widths[1]}}  {content}")
+    say(f"a set that is not here is downloaded into {data_folder().absolute()} on first use")
+
+
+@with_options("reading", READING)
+def inspect(
+    data: Annotated[str, typer.Argument(help=f"{DATA_HELP} Or a named set.")], *, reading: dict[str, Any]
+) -> None:
+    """Describe bags as Table I of the paper does, and list every problem. Exits with 2 if a bag cannot be used.
+
+    Example: mipl-data inspect features/ --labels sheet.csv
+    """
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        bags = open_dataset(data, **reading, skip_bad=True).bags
+    facts = inspection.describe(bags)
+    problems = [
+        *(f"bag {entry.id!r} cannot be used: {entry.reason}" for entry in bags.skipped),
+        *(getattr(warning.message, "in_full", str(warning.message)) for warning in caught or ()),
+        *inspection.doubts(bags),
+    ]
+    for name, value in (facts | {"problems": str(len(problems) or "none")}).items():
+        print(printable(f"{name:<{max(map(len, facts))}}  {value}"))
+    for problem in problems:
+        print(printable(f"- {problem}"))
+    if bags.skipped:
+        raise typer.Exit(2)
+
+
+def build(
+    source: Annotated[
+        Path, typer.Argument(help="A folder of images, labelled instances (.csv, .npz) or a bag file.")
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="By default SOURCE's name and what was done, as .npz."),
+    ] = None,
+    generator: Annotated[GeneratorName | None, typer.Option(help="For images. By default kmeans.")] = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="The timm generator's network. By default resnet34.a1_in1k.")
+    ] = None,
+    candidates: Annotated[
+        Path | None,
+        typer.Option(
+            help="For images: a CSV table with columns image and candidates, and maybe label and group."
+        ),
+    ] = None,
+    group_pattern: Annotated[
+        str | None,
+        typer.Option(help="For images: a regular expression that finds the slide or patient in a path."),
+    ] = None,
+    reserved: Annotated[
+        str | None, typer.Option(help="For instances: the classes that only fill bags, such as 1,3,5,7,9.")
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(help="A class folder, or a column of instances, to leave out. Repeatable."),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="NAME=VALUE", help=f"Repeatable. The defaults are\n\n\b\n{_SETTINGS_HELP}"
+        ),
+    ] = None,
+    simulate: Annotated[
+        Simulation | None,
+        typer.Option(help="Add false labels: evenly, or where a weak classifier is confused."),
+    ] = None,
+    false_labels: Annotated[
+        float | None,
+        typer.Option(help="Their mean number a bag. By default 1. Alone, it simulates uniform ones."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Of simulated candidates, and of bags of instances.")] = 0,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Processes for images. By default one a core.")
+    ] = None,
+    device: Annotated[
+        DeviceName | None, typer.Option(help="For the timm generator. By default auto.")
+    ] = None,
+) -> None:
+    """Make a bag file from images, from labelled instances, or from bags that need new candidates.
+
+    Example: mipl-data build tiles/ --generator kmeans --simulate confusion -o tiles.npz
+    """
+    if not source.exists():
+        raise InputError(f"{source}: no such file or folder")
+    chosen = _parse_settings(settings or [])
+    if simulate is None and (false_labels is not None or reserved is not None):
+        simulate = "uniform"
+    if source.is_dir():
+        _refuse("a folder of images", reserved=reserved)
+        name = generator or ("kmeans" if encoder is None else "timm")
+        if name != "timm":
+            _refuse(f"the {name} generator", encoder=encoder, device=device)
+        elif encoder is not None:
+            chosen["encoder"] = encoder.removeprefix("timm/")
+        maker = make_generator(name, chosen)
+        output = _check_output(output, source, name)
+        annotations = annotate_images(source, candidates, exclude or [], group_pattern)
+        if simulate and any(entry.label is None for entry in annotations):
+            raise InputError("--simulate needs true labels: class folders, or a column named label")
+        bags = image_bags(source, annotations, maker, jobs, device or "auto")
+    else:
+        _refuse(
+            "a file", generator=generator, encoder=encoder, candidates=candidates, group_pattern=group_pattern
+        )
+        _refuse("a file", jobs=jobs, device=device)
+        output = _check_output(output, source, "bags")
+        if reserved is not None:
+            bags = _from_instances(source, reserved, exclude or [], chosen, seed)
+        elif simulate and source.suffix.lower() in (".npz", ".mat"):
+            _refuse("a bag file", exclude=exclude, set=settings)
+            bags = read_bags(source)
+        else:
+            raise InputError(
+                f"{source}: give --reserved if it holds labelled instances, or --simulate if bags"
+            )
+    if simulate:
+        bags = simulate_candidates(bags, simulate, 1 if false_labels is None else false_labels, seed)
+    bags.save(output)
+    _report(bags, output, simulate)
+
+
+def _parse_settings(pairs: list[str]) -> dict[str, Any]:
+    chosen = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise InputError(f"--set takes NAME=VALUE, not {pair!r}")
+        try:
+            value = json.loads(text)
+        except ValueError:
+            value = text
+        chosen[name.replace("-", "_")] = value
+    return chosen
+
+
+def _refuse(subject: str, **options: object) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise InputError(f"--{given[0].replace('_', '-')} does not apply to {subject}")
+
+
+def _check_output(output: Path | None, source: Path, tag: str) -> Path:
+    """Before the work, which may take minutes."""
+    output = output or Path(f"{source.resolve().stem}-{tag}.npz")
+    if output.suffix.lower() != ".npz":
+        raise InputError(f"{output}: a bag file is named .npz")
+    if not output.parent.is_dir():
+        raise InputError(f"{output}: cannot be written: there is no folder {output.parent}")
+    if output.is_symlink():
+        raise InputError(
+            f"{output}: is a link, and writing would replace {output.resolve()}: give another -o"
+        )
+    if output.exists() and output.samefile(source):
+        raise InputError(f"{output}: is the source: give another -o")
+    return output
+
+
+def _from_instances(
+    source: Path, reserved: str, exclude: list[str], chosen: dict[str, Any], seed: int
+) -> Bags:
+    known = [entry.name for entry in fields(Recipe)]
+    if unknown := [name for name in chosen if name not in known]:
+        raise InputError(f"bags of instances have no setting {unknown[0]!r}, only {', '.join(known)}")
+    recipe = Recipe(**chosen)
+    instances, labels = read_instances(source, exclude)
+    names = [name.strip() for name in reserved.split(",")]
+    with naming(source):
+        # A stream of its own, since the candidates are drawn from `seed` too.
+        return benchmark_bags(instances, labels, names, recipe, np.random.default_rng([seed, 1]))
+
+
+def _report(bags: Bags, output: Path, simulation: str | None) -> None:
+    sizes = np.diff(bags.offsets)
+    size = (
+        f"{sizes[0]}" if np.ptp(sizes) == 0 else f"{sizes.min()} to {sizes.max()} (mean {sizes.mean():.2f})"
+    )
+    groups = "" if bags.groups is None else f", in {len(np.unique(bags.groups)):,} groups"
+    say(f"wrote {output}: {len(bags):,} bags of {size} instances with {bags.width} features{groups}")
+    if bags.candidates is None:
+        say(
+            "they have no candidates: to train on them, sort the images into class folders or give --candidates"
+        )
+        return
+    names = bags.class_names()
+    say(f"{len(names)} classes: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}")
+    mean = bags.candidates.sum(axis=1).mean()
+    say(f"{mean:.2f} candidates a bag{f', simulated ({simulation})' if simulation else ''}")
+    say(f"next: mipl-train {shlex.quote(str(output))}")
+
+
+def main() -> None:
+    run_commands(
+        "List the named data sets, inspect bags, and build bag files.",
+        {"list": list_sets, "inspect": inspect, "build": build},
+    )

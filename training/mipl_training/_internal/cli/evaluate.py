@@ -1,0 +1,67 @@
+"""`mipl-eval`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mipl_runtime._internal.console import Version, run_command, say
+from mipl_runtime._internal.errors import naming
+from mipl_runtime._internal.options import DATA_HELP, report_skipped, with_reading
+from mipl_training._internal import defaults
+from mipl_training._internal.cli.options import Device, with_settings
+from mipl_training._internal.datasets import open_dataset
+from mipl_training._internal.evaluation.variants import parse_variant
+
+
+@with_settings
+@with_reading
+def evaluate(
+    data: Annotated[list[str], typer.Argument(help=f"{DATA_HELP} Or a named set. Repeatable.")],
+    method: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Repeat it to compare. A method may bring settings: promipl:entropy-weight=0,epochs=50."
+        ),
+    ] = None,
+    splits: Annotated[int, typer.Option(min=1, help="How many splits to run, from the first.")] = 10,
+    device: Device = "auto",
+    out: Annotated[Path, typer.Option(help="For results.json, report.html and the finished splits.")] = Path(
+        "results"
+    ),
+    version: Version = False,
+    *,
+    reading: dict[str, Any],
+    chosen: dict[str, Any],
+) -> None:
+    """Train and test on repeated splits. Run the same command again to go on from where it stopped.
+
+    Example: mipl-eval digits --method promipl --method elimipl --splits 3
+    """
+    parsed = map(parse_variant, dict.fromkeys(method or ["promipl"]))
+    variants = [replace(variant, chosen=chosen | variant.chosen) for variant in parsed]
+    datasets = [open_dataset(name, **reading) for name in dict.fromkeys(data)]
+    for dataset in datasets:  # a mistake should stop the command now, not hours in
+        report_skipped(dataset.bags)
+        dataset.split(splits)
+        for variant in variants:
+            with naming(dataset.name):
+                defaults.resolve(dataset.bags, dataset.name, **variant.chosen)
+
+    from mipl_training._internal.devices import choose_device, describe
+    from mipl_training._internal.evaluation import protocol, report, summary
+
+    target = choose_device(device)
+    say(f"evaluating on {describe(target)}")
+    results = []
+    for dataset in datasets:
+        records = protocol.evaluate(dataset, variants, splits, target, out)
+        results.append(summary.summarise(dataset, variants, records))
+        print(report.table(results[-1]), end="\n\n", flush=True)
+    report.write_report(results, out)
+    say(f"wrote {out / 'results.json'} and {out / 'report.html'}")
+
+
+def main() -> None:
+    run_command(evaluate)

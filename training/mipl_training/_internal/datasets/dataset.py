@@ -1,0 +1,105 @@
+"""A collection of bags, and its numbered divisions into training and test bags."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mipl_runtime._internal.arrays import Indices, as_integers
+from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.errors import InputError, naming
+from mipl_runtime._internal.files import open_input
+from mipl_runtime._internal.readers.mat import read_variables
+
+_TRAINING_SHARE = 0.7
+_COMPARED_ROWS = 100
+_INDEX_NAMES = ["trainIndex", "testIndex"]
+
+
+def data_folder() -> Path:
+    return Path(os.environ.get("MIPL_DATA") or "data")
+
+
+def split_folder(path: Path) -> Path | None:
+    """The official layout keeps `index/index1.mat` and so on beside the bags."""
+    folder = path.parent / "index"
+    return folder if path.suffix.lower() == ".mat" and folder.is_dir() else None
+
+
+class Parts(NamedTuple):
+    """The bags of one run, by what they are for."""
+
+    training: Bags
+    test: Bags | None
+    calibration: Bags | None
+
+
+def check_apart(training: Bags, test: Bags) -> None:
+    """Refuse test bags that share a group with training bags, or that are training bags, id and all."""
+    if (
+        training.groups is not None
+        and test.groups is not None
+        and (shared := np.intersect1d(training.groups, test.groups)).size
+    ):
+        raise InputError(
+            f"group {str(shared[0])!r} is also among the training bags, which would flatter the scores"
+        )
+    for name, *positions in zip(*np.intersect1d(training.ids, test.ids, return_indices=True), strict=True):
+        first, second = (
+            bags.instances[bags.offsets[bag] : bags.offsets[bag + 1]]
+            for bags, bag in zip((training, test), positions, strict=True)
+        )
+        if len(first) == len(second) and np.array_equal(first[:_COMPARED_ROWS], second[:_COMPARED_ROWS]):
+            raise InputError(
+                f"bag {str(name)!r} is also among the training bags, which would flatter the scores"
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str  # as the user gave it
+    bags: Bags
+    split_folder: Path | None = None
+    official: bool = False  # the published benchmark, so that published figures compare with ours
+
+    def split(self, number: int) -> tuple[Bags, Bags]:
+        """Training and test bags: from the split file, else a 70/30 draw that depends on `number` alone."""
+        if self.split_folder is None:
+            with naming(self.name):
+                training, test = draw_split(self.bags, _TRAINING_SHARE, number)
+        else:
+            training, test = _read_split(self.split_folder / f"index{number}.mat", len(self.bags))
+        return self.bags.select(training), self.bags.select(test)
+
+
+def draw_split(bags: Bags, share: float, seed: int) -> tuple[Indices, Indices]:
+    """About `share` of the bags, and the rest. Whole groups go to one side. True labels play no part."""
+    group = np.arange(len(bags)) if bags.groups is None else np.unique(bags.groups, return_inverse=True)[1]
+    sizes = np.bincount(group.astype(np.int64))
+    if len(sizes) < 2:
+        raise InputError(
+            f"one {'bag' if bags.groups is None else 'group'} cannot be divided: use --split all"
+        )
+    order = np.random.default_rng(seed).permutation(len(sizes))
+    cut = 1 + np.abs(np.cumsum(sizes[order])[:-1] - share * len(bags)).argmin()
+    in_training = np.isin(group, order[:cut])
+    return np.flatnonzero(in_training), np.flatnonzero(~in_training)
+
+
+def _read_split(path: Path, bag_count: int) -> tuple[Indices, Indices]:
+    with open_input(path) as file, naming(path):
+        variables = read_variables(file, _INDEX_NAMES)
+        if missing := [name for name in _INDEX_NAMES if np.size(variables.get(name, [])) == 0]:
+            raise InputError(f"has no {missing[0]}")
+        training, test = (as_integers(np.ravel(variables[name]), name, "[n]") for name in _INDEX_NAMES)
+        named = np.concatenate([training, test])
+        if (outside := named[(named < 1) | (named > bag_count)]).size:
+            raise InputError(f"names bag {outside[0]}, but the bags run from 1 to {bag_count}")
+        if (shared := np.intersect1d(training, test)).size:
+            raise InputError(f"puts bag {shared[0]} among both the training and the test bags")
+    if unused := bag_count - len(np.unique(named)):
+        warnings.warn(f"{path} leaves out {unused} of the {bag_count} bags", stacklevel=1)
+    return training - 1, test - 1

@@ -1,0 +1,47 @@
+"""Labelled instances, from which benchmark bags are built."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mipl_runtime._internal.arrays import Texts
+from mipl_runtime._internal.errors import InputError, naming
+from mipl_runtime._internal.files import open_input
+from mipl_runtime._internal.readers.npz import read_arrays
+
+
+def read_instances(path: Path, exclude: Sequence[str]) -> tuple[np.ndarray, Texts]:
+    """Instances [N, d] and their labels [N], from arrays of those names or from a table with a column `label`."""
+    if path.suffix.lower() == ".npz":
+        return _instance_arrays(path, exclude)
+    from mipl_runtime._internal.readers import roles, tables
+
+    open_input(path).close()
+    with naming(path):
+        table = tables.read_text_table(path)
+        label, *others = (tables.require_column(table, name) for name in ("label", *exclude))
+        features = table.drop(columns=[label, *others])
+        roles.refuse_non_features(features)
+        if (unlabelled := table[label] == "").any():
+            raise InputError(f"row {unlabelled.idxmax()} has no label")
+        numbers = tables.as_features(features)
+        if not (finite := np.isfinite(numbers)).all():
+            row, column = np.argwhere(~finite)[0]
+            raise InputError(
+                f"row {table.index[row]}, column {features.columns[column]!r}: is not a finite number"
+            )
+        return numbers, table[label].to_numpy().astype(np.str_)
+
+
+def _instance_arrays(path: Path, exclude: Sequence[str]) -> tuple[np.ndarray, Texts]:
+    with open_input(path) as file, naming(path):
+        if exclude:
+            raise InputError("has no named columns for --exclude to leave out")
+        arrays = read_arrays(file, required=("instances", "labels"), optional=("offsets",))
+        if "offsets" in arrays:
+            raise InputError("already holds bags, so --reserved does not apply")
+    instances, labels = arrays["instances"], arrays["labels"]
+    if labels.dtype.kind == "f" and (labels == np.rint(labels)).all():
+        labels = labels.astype(np.int64)
+    return instances.reshape(len(instances), -1) if instances.ndim > 2 else instances, labels.astype(np.str_)

@@ -1,0 +1,75 @@
+"""Every method on every split of a data set. A finished split is kept on disk, and never trained again."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from mipl_runtime._internal.console import printable, say
+from mipl_runtime._internal.errors import InputError, naming
+from mipl_runtime._internal.files import make_folder
+from mipl_training._internal import defaults, devices, metrics
+from mipl_training._internal.datasets.dataset import Dataset
+from mipl_training._internal.evaluation.side_by_side import Job, Outcome, run_jobs
+from mipl_training._internal.evaluation.variants import Variant
+from mipl_training._internal.run import fingerprint
+from mipl_training._internal.run_folder import write_json
+
+Record = dict[str, Any]  # one method on one split
+
+
+def evaluate(
+    dataset: Dataset, variants: list[Variant], split_count: int, device: torch.device, folder: Path
+) -> dict[str, list[Record]]:
+    """Each variant's records, by split."""
+    splits = [dataset.split(number) for number in range(1, split_count + 1)]
+    keys = [(fingerprint(training), fingerprint(test, labels=True)) for training, test in splits]
+    paths: dict[str, list[Path]] = {variant.name: [] for variant in variants}
+    jobs: dict[Path, Job] = {}
+    for variant in variants:
+        for index, (training, test) in enumerate(splits):
+            with naming(dataset.name):
+                settings = defaults.resolve(training, dataset.name, **variant.chosen)
+            # Named by everything that decides the result, so a changed file or setting is trained afresh.
+            digest = hashlib.sha256(repr((keys[index], asdict(settings), device.type)).encode()).hexdigest()
+            path = folder / "splits" / f"{variant.method}-{index + 1}-{digest[:16]}.json"
+            paths[variant.name].append(path)
+            jobs[path] = Job(training, test, settings, traced=index == 0)
+
+    make_folder(folder / "splits")
+    pending = [path for path in jobs if not path.exists()]
+    if done := len(jobs) - len(pending):
+        say(f"{dataset.name}: {done} of {len(jobs)} runs are already in {folder}")
+    outcomes = run_jobs([jobs[path] for path in pending], device)
+    with naming(dataset.name):
+        for outcome in tqdm(
+            outcomes, printable(Path(dataset.name).stem), len(jobs), initial=done, unit="run"
+        ):
+            path = pending[outcome.position]
+            write_json(path, _record(jobs[path], outcome, device))
+    return {name: [_read_record(path) for path in files] for name, files in paths.items()}
+
+
+def _record(job: Job, outcome: Outcome, device: torch.device) -> Record:
+    probabilities, labels = metrics.labelled(outcome.probabilities, job.test)
+    return {
+        **metrics.score(outcome.probabilities, job.test),
+        "seconds": outcome.seconds,
+        "device": devices.describe(device),
+        "settings": asdict(job.settings),
+        "reliability": metrics.reliability(probabilities, labels).tolist(),
+        "confusion": metrics.confusion(probabilities, labels).tolist(),
+        "trace": outcome.trace,
+    }
+
+
+def _read_record(path: Path) -> Record:
+    try:
+        record: Record = json.loads(path.read_bytes())
+    except ValueError:
+        raise InputError(f"{path}: is damaged: delete it, and that split is trained again") from None
+    return record

@@ -1,0 +1,39 @@
+"""A method as `mipl-eval` is given it: a name, then any settings of its own."""
+
+from dataclasses import dataclass
+from typing import Any, get_type_hints
+
+from mipl_runtime._internal.errors import InputError
+from mipl_training._internal.defaults import check_method
+from mipl_training._internal.settings import Settings
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str  # as given, such as "promipl:entropy-weight=0,epochs=50"
+    method: str
+    chosen: dict[str, Any]
+
+
+def parse_variant(text: str) -> Variant:
+    method, _, listed = text.partition(":")
+    check_method(method)
+    types = get_type_hints(Settings)
+    chosen = {}
+    for entry in filter(None, listed.split(",")):
+        name, _, value = entry.strip().partition("=")
+        name = name.replace("-", "_")
+        try:
+            kind = types[name]
+            chosen[name] = (
+                {"true": True, "false": False}[value]
+                if kind is bool
+                else kind(value)
+                if kind in (int, float)
+                else value
+            )
+        except (KeyError, ValueError):
+            raise InputError(
+                f"--method {text}: {entry!r} is not a setting and its value, like epochs=50"
+            ) from None
+    return Variant(text, method, chosen | {"method": method})

@@ -1,0 +1,88 @@
+"""Instances to embeddings (Eq. 1)."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mipl_runtime._internal.architecture import IMAGE_SIDE, Architecture
+from mipl_runtime._internal.file_rows import Rows
+from mipl_training._internal.noise import Noise
+
+_KERNEL = 5
+_FINAL_SIDE = 4  # 28 -> 24 -> 12 -> 8 -> 4, by two rounds of convolution and pooling
+_CACHED_IMAGES = 128  # as many as a CPU convolves without its activations leaving the cache
+_PIECE_VALUES = 1 << 20
+_INFERENCE_VALUES = 1 << 24
+
+
+class Scaling(nn.Module):
+    """(x - mean) * scale, with the statistics of the training instances."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def fit(self, instances: Rows, *, per_feature: bool) -> None:
+        """In one pass, with sums in float64 that are taken from the first piece's mean, so little cancels."""
+        step = max(1, _PIECE_VALUES // instances.shape[1])
+        axis = 0 if per_feature else None
+        origin = np.asarray(instances[:step]).mean(axis=axis, dtype=np.float64)
+        shift = squares = np.zeros_like(origin)
+        for start in range(0, len(instances), step):
+            piece = np.asarray(instances[start : start + step]) - origin
+            share = len(piece) / len(instances)
+            shift = shift + share * piece.mean(axis=axis, dtype=np.float64)
+            squares = squares + share * np.square(piece, out=piece).mean(axis=axis, dtype=np.float64)
+        mean, deviation = origin + shift, np.sqrt(np.maximum(squares - shift**2, 0))
+        # A feature that varies by rounding alone is constant, and keeps scale 1.
+        constant = deviation <= np.maximum(np.abs(mean) * np.finfo(np.float32).eps, 1e-30)
+        self.mean.copy_(torch.as_tensor(mean))
+        self.scale.copy_(torch.as_tensor(1 / np.where(constant, 1, deviation)))
+
+    def forward(self, instances: Tensor) -> Tensor:
+        return (instances - self.mean) * self.scale
+
+
+class InstanceEncoder(nn.Module):
+    """Scaling, two convolutions if instances are images, then dense layers with ReLU: [N, d] to [N, l]."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.scaling = Scaling(architecture.width)
+        channels = architecture.channels
+        self.convolutions = nn.ModuleList(nn.Conv2d(*pair, _KERNEL) for pair in pairwise((1, *channels)))
+        width = channels[-1] * _FINAL_SIDE**2 if channels else architecture.width
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise((width, *architecture.layers)))
+
+    def forward(self, instances: Tensor, noise: Noise | None = None) -> Tensor:
+        if not torch.is_grad_enabled() and instances.numel() > _INFERENCE_VALUES:  # a whole slide, say
+            return torch.cat(
+                [self(part) for part in instances.split(_INFERENCE_VALUES // instances.shape[1])]
+            )
+        hidden: Tensor = self.scaling(instances)
+        if self.convolutions:
+            hidden = torch.cat(
+                [
+                    self._convolve(part)
+                    for part in hidden.split(len(hidden) if hidden.is_cuda else _CACHED_IMAGES)
+                ]
+            )
+        for layer in self.layers:
+            hidden = layer(hidden).relu()
+            if noise is not None:
+                hidden = noise.drop(hidden)
+        return hidden
+
+    def _convolve(self, pixels: Tensor) -> Tensor:
+        # Channels last: pooling in that layout is several times faster on a CPU.
+        images = pixels.view(-1, IMAGE_SIDE, IMAGE_SIDE, 1).permute(0, 3, 1, 2)
+        for convolution in self.convolutions:
+            images = functional.max_pool2d(convolution(images), 2).relu()
+        return images.flatten(1)

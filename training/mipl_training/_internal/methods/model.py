@@ -1,0 +1,102 @@
+"""What the trainer needs from a method."""
+
+import math
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from mipl_runtime._internal.architecture import Architecture
+from mipl_runtime._internal.bags import Bags
+from mipl_training._internal.noise import Noise
+from mipl_training._internal.settings import Settings
+from mipl_training._internal.steps import Step
+
+MASKED = -1e9  # a finite stand-in for -inf, with which an entropy would be 0 * inf
+
+
+class BagState(NamedTuple):
+    logits: Tensor  # [B, k]; their softmax is the prediction
+    latent: Tensor | None = None  # z, [B, latent_width]
+    attention: Tensor | None = None  # [N, H]
+    scores: Tensor | None = None  # [N, H]
+
+
+class Model(nn.Module):
+    """A network with its loss. Unless `capturable` is off, `loss` and `after_step` are recorded in a CUDA
+    graph: they may not read from the device, and what changes between epochs must live in a tensor."""
+
+    capturable: ClassVar[bool] = True
+    fitted: ClassVar[tuple[str, ...]] = ()  # buffers whose shapes come from the training bags
+
+    elapsed: Tensor  # t / T in epoch t, from 0
+
+    def __init__(self, architecture: Architecture, settings: Settings) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.settings = settings
+        self.register_buffer("elapsed", torch.zeros(()))
+        for name in self.fitted:
+            self.register_buffer(name, torch.zeros(0))
+
+    @classmethod
+    def plan(cls, settings: Settings, width: int, class_count: int) -> Architecture:
+        return Architecture(width, class_count)
+
+    @property
+    def device(self) -> torch.device:
+        return self.elapsed.device
+
+    def prepare(self, bags: Bags) -> Bags:
+        """Take starting values from the training bags, and return the bags that steps should deal out."""
+        raise NotImplementedError
+
+    def start_epoch(self, epoch: int) -> None:
+        self.elapsed.fill_(epoch / self.settings.epochs)
+
+    def forward(self, instances: Tensor, offsets: Tensor, noise: Noise | None = None) -> BagState:
+        raise NotImplementedError
+
+    def loss(self, step: Step, noise: Noise) -> Tensor:
+        """The mean over the step's bags. It may update `step.label_weights` in place."""
+        raise NotImplementedError
+
+    def after_step(self, step: Step) -> None:
+        """Called without gradients, once the optimiser has stepped."""
+
+    def after_epoch(self, epoch: int, bags: Bags) -> None:
+        """Called without gradients and in evaluation mode, once `epoch` epochs are done."""
+
+    def finish(self, bags: Bags) -> None:
+        """Store what prediction needs from the training bags. Called without gradients."""
+
+    def log_posterior(self, state: BagState, candidates: Tensor) -> Tensor:
+        return torch.where(candidates, state.logits, MASKED).log_softmax(dim=1)
+
+    def optimiser(self, learning_rate: Tensor) -> torch.optim.Optimizer | None:
+        decay = self.settings.weight_decay
+        return torch.optim.SGD(
+            self.parameters(), learning_rate, 0.9, weight_decay=decay, nesterov=True, fused=True
+        )
+
+    def learning_rate_at(self, epoch: int) -> float:
+        return self.settings.learning_rate * (1 + math.cos(math.pi * epoch / self.settings.epochs)) / 2
+
+    def load_weights(self, weights: dict[str, Any], *, assign: bool = False) -> None:
+        for name in self.fitted:
+            setattr(self, name, torch.empty_like(weights[name], device=self.device))
+        self.load_state_dict(weights, assign=assign)
+
+
+def normalised(weights: Tensor) -> Tensor:
+    return weights / weights.sum(dim=1, keepdim=True).clamp_min(1e-30)
+
+
+def within(logits: Tensor, members: Tensor) -> Tensor:
+    """The probabilities, normalised over `members` and zero elsewhere. No gradient passes."""
+    return torch.where(members, logits.detach(), MASKED).softmax(dim=1) * members
+
+
+def cross_entropy(logits: Tensor, label_weights: Tensor) -> Tensor:
+    """L_d for each bag. The weights are copied, so that the caller may update them before the backward pass."""
+    return -(label_weights.clone() * logits.log_softmax(dim=1)).sum(dim=1)

@@ -1,0 +1,106 @@
+"""PROMIPL in two cycles, calibrated on held-out candidate sets. See docs/promipl-plus.md."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mipl_runtime._internal.architecture import IMAGE_SIDE, Architecture
+from mipl_runtime._internal.bags import Bags
+from mipl_training._internal.datasets.dataset import draw_split
+from mipl_training._internal.methods.model import MASKED
+from mipl_training._internal.methods.promipl import Promipl
+from mipl_training._internal.noise import Noise
+from mipl_training._internal.settings import Settings
+from mipl_training._internal.steps import Step, in_chunks
+
+_FIRST_CYCLE = 0.7  # of the epochs
+_REHEAT = 0.5  # of the learning rate, at the start of the second cycle
+_LOG_TEMPERATURE_PRIOR = 0.5  # its standard deviation, which matters only when few held-out bags are wrong
+
+
+def fit_temperature(logits: Tensor, candidates: Tensor) -> Tensor:
+    """The divisor of the logits under which the candidate sets are most likely, from 1/8 to 8."""
+    log_temperatures = torch.linspace(-math.log(8), math.log(8), 201, device=logits.device)
+    likelihoods = torch.stack(
+        [
+            torch.where(candidates, (logits / temperature).log_softmax(dim=1), MASKED).logsumexp(dim=1).sum()
+            for temperature in log_temperatures.exp()
+        ]
+    )
+    return log_temperatures[
+        (likelihoods - (log_temperatures / _LOG_TEMPERATURE_PRIOR) ** 2 / 2).argmax()
+    ].exp()
+
+
+def shift_images(pixels: Tensor, limit: int, noise: Noise) -> Tensor:
+    """Each image moved by up to `limit` pixels along each axis, with its edge repeated."""
+    images = functional.pad(pixels.view(-1, IMAGE_SIDE, IMAGE_SIDE), (limit,) * 4, mode="replicate")
+    rows, columns = noise.integers(2 * limit + 1, 2, len(images))
+    windows = images.unfold(1, IMAGE_SIDE, 1).unfold(2, IMAGE_SIDE, 1)
+    return windows[torch.arange(len(images), device=pixels.device), rows, columns].flatten(1)
+
+
+class PromiplPlus(Promipl):
+    """Two cycles of the learning rate. The first leaves some bags' candidates out of the loss, and ends by
+    fitting the logits' scale to them. The second learns from every bag, and ends by restoring that scale."""
+
+    fitted = ("counted",)
+
+    counted: Tensor  # [training bags]: 1 for those in the loss
+    calibrated_scale: Tensor
+
+    def __init__(self, architecture: Architecture, settings: Settings) -> None:
+        super().__init__(architecture, settings)
+        self.register_buffer("calibrated_scale", torch.zeros(()))
+        self._boundary = max(1, round(_FIRST_CYCLE * settings.epochs))
+
+    def prepare(self, bags: Bags) -> Bags:
+        self.counted = torch.ones(len(bags), device=self.device)
+        if self.settings.held_out:
+            # One group cannot be divided, but its bags can.
+            ungrouped = bags.groups is None or len(np.unique(bags.groups)) < 2
+            _, held_out = draw_split(
+                replace(bags, groups=None) if ungrouped else bags,
+                1 - self.settings.held_out,
+                self.settings.seed,
+            )
+            self.counted[held_out] = 0
+        return super().prepare(bags)
+
+    def start_epoch(self, epoch: int) -> None:
+        super().start_epoch(epoch)
+        self.candidate_model.release.fill_(epoch >= self._boundary)
+
+    def learning_rate_at(self, epoch: int) -> float:
+        first = epoch < self._boundary
+        elapsed = (
+            epoch / self._boundary
+            if first
+            else (epoch - self._boundary) / (self.settings.epochs - self._boundary)
+        )
+        return self.settings.learning_rate * (1 if first else _REHEAT) * (1 + math.cos(math.pi * elapsed)) / 2
+
+    def loss(self, step: Step, noise: Noise) -> Tensor:
+        shift = self.settings.shift
+        state = self(
+            shift_images(step.instances, shift, noise) if shift else step.instances, step.offsets, noise
+        )
+        counted = self.counted[step.bags]
+        return -(self.bound(state, step.candidates) * counted).sum() / counted.sum().clamp_min(1)
+
+    def after_epoch(self, epoch: int, bags: Bags) -> None:
+        if epoch == self._boundary and self.settings.held_out:
+            held_out = bags.select((self.counted == 0).cpu().numpy())
+            chunks = in_chunks(held_out.instances, held_out.offsets, self.architecture, self.device)
+            logits = torch.cat([self(instances, offsets).logits for _, _, instances, offsets in chunks])
+            temperature = fit_temperature(logits, torch.tensor(held_out.candidates, device=self.device))
+            self.calibrated_scale.copy_(self.output.scale() / temperature)
+            self.counted.fill_(1)
+
+    def finish(self, bags: Bags) -> None:
+        if self.settings.held_out:
+            self.output.rescale(self.calibrated_scale)
