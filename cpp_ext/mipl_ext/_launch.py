@@ -15,7 +15,9 @@ from torch import Tensor
 from mipl_ext import _cpu
 
 _ELEMENT_TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
-_FLOAT32 = torch.finfo(torch.float32)
+# The kernels divide by the temperature times a deviation of 0.01 or more, and the quotient must fit float32.
+_LOWEST_TEMPERATURE = 1e-36
+_HIGHEST_TEMPERATURE = torch.finfo(torch.float32).max
 
 # The leading arguments of both kernels.
 _Problem = tuple[int, int, int, bool, int, int, int, int, int, bool, float]
@@ -88,8 +90,10 @@ def _describe(
     values: Tensor, scores: Tensor, offsets: Tensor, standardize: bool, temperature: float
 ) -> _Problem:
     """The tensors must be contiguous, and must outlive the kernel's call."""
-    if not _FLOAT32.tiny <= temperature <= _FLOAT32.max:
-        raise ValueError(f"temperature must be positive and finite, not {temperature}")
+    if not _LOWEST_TEMPERATURE <= temperature <= _HIGHEST_TEMPERATURE:
+        raise ValueError(
+            f"temperature must be positive and finite, {_LOWEST_TEMPERATURE} at the least, not {temperature}"
+        )
     shape = values.shape
     return (
         values.data_ptr(),
@@ -129,7 +133,11 @@ def check_device_offsets() -> None:
     Offsets on a GPU cannot be checked without waiting for it, so the kernel clamps them and leaves a
     flag. Every later call on a GPU checks the flag, but the replay of a CUDA graph cannot.
     """
-    if _cuda().take_bad_offsets():
+    try:
+        kernels = _cuda()
+    except RuntimeError:
+        return  # a build without CUDA has run nothing on a GPU
+    if kernels.take_bad_offsets():
         raise ValueError(
             "an earlier attention_pool on the GPU had offsets that do not rise from 0 to at most N, "
             "so its results are wrong"

@@ -5,6 +5,7 @@ from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.autograd.function import once_differentiable
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
@@ -68,6 +69,7 @@ def attention_pool(
 
     Raises:
         ValueError: For a shape, type, device, temperature or host offsets other than the above.
+        NotImplementedError: For forward-mode differentiation.
     """
     if isinstance(temperature, Tensor):
         if temperature.requires_grad:
@@ -77,9 +79,11 @@ def attention_pool(
         number, tensor = float(temperature), None
     if scores.dtype in (torch.float16, torch.bfloat16):
         scores = scores.float()
+    if forward_ad._current_level >= 0:
+        _refuse_tangents(values, scores, tensor)
 
     pool: Callable[..., tuple[Tensor, Tensor]]
-    if _is_traced(values):
+    if _needs_dispatcher(values, scores, offsets, tensor):
         pool = torch.ops.mipl.attention_pool.default
     elif torch.is_grad_enabled() and (values.requires_grad or scores.requires_grad):
         pool = _EagerPool.apply
@@ -89,19 +93,31 @@ def attention_pool(
     return (pooled, weights) if return_weights else pooled
 
 
-def _is_traced(tensor: Tensor) -> bool:
-    """Whether something has to see the registered operator.
+def _refuse_tangents(*tensors: Tensor | None) -> None:
+    """Torch would drop them without a word, and report a derivative of zero."""
+    if any(tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+        raise NotImplementedError("attention_pool has no forward-mode derivative: use reverse mode")
+
+
+def _needs_dispatcher(*tensors: Tensor | None) -> bool:
+    """Whether something has to see the registered operator, or a tensor's address does not hold its values.
 
     Plain eager calls go around the dispatcher, which takes longer than pooling a training step does.
     """
-    return (
+    if (
         torch.compiler.is_compiling()
-        or type(tensor) is not Tensor
-        or tensor.is_meta
         or is_in_torch_dispatch_mode()
         or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state() is not None
-    )
+    ):
+        return True
+    for tensor in tensors:
+        # Autograd passes some gradients of zero as tensors with no memory.
+        if tensor is not None and (
+            type(tensor) is not Tensor or tensor.is_meta or tensor._is_zerotensor() or tensor.is_neg()
+        ):
+            return True
+    return False
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -116,18 +132,11 @@ def _gradients(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, .
     weights, values, scores, offsets, temperature = ctx.saved_tensors
     if grad_pooled is None:
         grad_pooled = values.new_zeros((offsets.shape[0] - 1, *values.shape[1:]))
-    backward = torch.ops.mipl.attention_pool_backward.default if _is_traced(grad_pooled) else _launch.backward
-    grad_values, grad_scores = backward(
-        grad_pooled,
-        grad_weights,
-        weights,
-        values,
-        scores,
-        offsets,
-        temperature,
-        ctx.temperature,
-        ctx.standardize,
+    tensors = grad_pooled, grad_weights, weights, values, scores, offsets, temperature
+    backward: Callable[..., tuple[Tensor, Tensor]] = (
+        torch.ops.mipl.attention_pool_backward.default if _needs_dispatcher(*tensors) else _launch.backward
     )
+    grad_values, grad_scores = backward(*tensors, ctx.temperature, ctx.standardize)
     return grad_values, grad_scores, None, None, None, None
 
 

@@ -1,13 +1,17 @@
 """attention_pool as a torch operator: registration, autograd, layouts and refusals."""
 
 import math
+import sys
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+from torch.utils._pytree import tree_map_only
 
-from mipl_ext.ops import attention_pool
+from mipl_ext import _launch
+from mipl_ext.ops import attention_pool, check_device_offsets
 from tests.cpp_ext.pooling_reference import random_inputs, reference_pool
 
 SIZES = [3, 0, 1, 20]
@@ -79,6 +83,78 @@ def test_second_derivatives_are_refused(device):
         gradient.sum().backward()
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+def test_forward_mode_is_refused(device):
+    values, scores, offsets = random_inputs(SIZES, (5,), device=device)
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(lambda values: attention_pool(values, scores, offsets), (values,), (values,))
+    with forward_ad.dual_level():
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            attention_pool(values, forward_ad.make_dual(scores, scores), offsets)
+        assert_close(attention_pool(values, scores, offsets), reference_pool(values, scores, offsets)[0])
+
+
+class Wrapper(torch.Tensor):
+    """Has no memory of its own, like the results of torch's collectives."""
+
+    def __new__(cls, inner):
+        wrapper = torch.Tensor._make_wrapper_subclass(
+            cls, inner.shape, dtype=inner.dtype, device=inner.device
+        )
+        wrapper.inner = inner
+        return wrapper
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, arguments, options=None):
+        arguments, options = tree_map_only(cls, lambda wrapper: wrapper.inner, (arguments, options or {}))
+        return function(*arguments, **options)
+
+
+@pytest.mark.parametrize("name", ["values", "scores", "offsets", "temperature"])
+def test_any_input_may_be_a_wrapper(device, name):
+    inputs = dict(
+        zip(("values", "scores", "offsets"), random_inputs(SIZES, (5,), device=device), strict=True)
+    )
+    inputs["temperature"] = torch.tensor(0.5, device=device)
+    leaf = inputs["scores" if name == "values" else "values"].requires_grad_()
+    actual, expected = attention_pool(**inputs | {name: Wrapper(inputs[name])}), reference_pool(**inputs)[0]
+    assert_close(actual, expected)
+    assert_close(*(torch.autograd.grad(pooled.square().sum(), leaf) for pooled in (actual, expected)))
+
+
+def test_the_weights_gradient_may_be_a_wrapper(device):
+    inputs = differentiable_inputs(device=device)
+    upstream = inputs[1].detach()
+    assert_close(
+        torch.autograd.grad(attention_pool(*inputs, return_weights=True)[1], inputs[1], Wrapper(upstream)),
+        torch.autograd.grad(reference_pool(*inputs)[1], inputs[1], upstream),
+    )
+
+
+def test_a_gradient_of_zero_that_has_no_memory(device):
+    values, scores, offsets = differentiable_inputs(device=device)
+    attention_pool(values, scores, offsets).sgn().sum().backward()
+    assert values.grad.tolist() == [[0] * 5] * 24
+    assert scores.grad.tolist() == [0] * 24
+
+
+def test_a_lazily_negated_view(device):
+    values = torch.tensor([[1 + 2j]], device=device).conj().imag
+    assert attention_pool(values, torch.zeros(1, device=device), torch.tensor([0, 1])).tolist() == [[-2]]
+
+
+def test_the_lowest_temperature_picks_the_top_score(device):
+    values = torch.tensor([[1.0], [2], [3], [4]], device=device)
+    scores = torch.tensor([0.0, 1, 5, 2], device=device)
+    assert attention_pool(values, scores, torch.tensor([0, 1, 4]), temperature=1e-36).tolist() == [[1], [3]]
+
+
+def test_a_build_without_cuda_has_no_bad_device_offsets(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mipl_ext._cuda", None)
+    _launch._cuda.cache_clear()
+    check_device_offsets()
+
+
 def test_strided_inputs_and_gradients(device):
     values, scores, offsets = differentiable_inputs((4, 6), device=device)
     views = values.transpose(1, 2)[:, :2], scores[:, ::2], offsets.repeat_interleave(2)[::2]
@@ -138,6 +214,7 @@ def test_no_bags(device, padding):
         ({"offsets": torch.tensor([0, 3, 2, 4])}, "bag 1 ends at row 2, before its start at 3"),
         ({"offsets": torch.tensor([0, 1, 2, 2**40])}, "bag 2 ends at row 1099511627776, but there are 4"),
         ({"temperature": 0}, "positive and finite"),
+        ({"temperature": 2e-38}, "1e-36 at the least"),
         ({"temperature": math.nan}, "positive and finite"),
         ({"temperature": torch.tensor(-1.0)}, "positive and finite"),
         ({"temperature": torch.ones(2)}, "one element"),
