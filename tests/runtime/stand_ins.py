@@ -35,6 +35,8 @@ class Cudart:
         self.most_queued = 0  # runs of a graph that were in flight at once
         self.queued = 0
         self.memory_left = np.inf
+        self.current = 0  # the device
+        self.owners = {}  # stream or address: the device that it was made on
 
     def view(self, address, size, kind):
         for start, (its_kind, memory) in self.allocations.items():
@@ -46,6 +48,8 @@ class Cudart:
 
     def launch(self, stream, session, inputs, outputs):
         """Queue a run from {name: (address, shape, dtype)} to {name: address}."""
+        used = (stream, *(address for address, _, _ in inputs.values()), *outputs.values())
+        assert {self.owners[handle] for handle in used} == {self.current}, "they belong to another device"
 
         def run():
             feeds = {
@@ -72,6 +76,7 @@ class Cudart:
             return Status.cudaErrorMemoryAllocation, 0
         memory = np.full(size, 0xFF, np.uint8)  # NaN as a float, -1 as a row
         self.allocations[memory.ctypes.data] = (kind, memory)
+        self.owners[memory.ctypes.data] = self.current
         return OK, memory.ctypes.data
 
     def cudaMalloc(self, size):
@@ -104,7 +109,7 @@ class Cudart:
 
     def cudaStreamCreateWithFlags(self, flags):
         stream = len(self.queues) + 1  # never 0, the default stream
-        self.queues[stream], self.done[stream] = [], 0
+        self.queues[stream], self.done[stream], self.owners[stream] = [], 0, self.current
         return OK, stream
 
     def cudaStreamSynchronize(self, stream):
@@ -128,9 +133,10 @@ class Cudart:
         return (OK,)
 
     def cudaGetDevice(self):
-        return OK, 0
+        return OK, self.current
 
     def cudaSetDevice(self, device):
+        self.current = device
         return (OK,)
 
     def cudaGetDeviceProperties(self, device):

@@ -3,6 +3,7 @@
 import gc
 import inspect
 import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -72,6 +73,28 @@ def test_buffers_are_reused_and_then_freed(fake_gpu, exported, path):
     assert not fake_gpu.cudart.allocations
 
 
+@pytest.mark.parametrize("backend", ["tensorrt", "onnxruntime"])
+def test_a_call_runs_on_the_classifiers_gpu_and_leaves_the_callers_current(fake_gpu, exported, path, backend):
+    fake_gpu.cudart.current = 1
+    classifier = Classifier.load(path, backend=backend, device="cuda", max_instances=200)
+    fake_gpu.cudart.current = 2
+    for offsets in (BAGS.offsets, [0, len(BAGS.instances)]):  # batched, then streamed
+        assert_right(classifier, exported()[0], offsets=np.array(offsets))
+        assert fake_gpu.cudart.current == 2
+    with pytest.raises(InputError, match="NaN"):
+        classifier.predict(BAGS.instances * np.nan, BAGS.offsets)
+    assert fake_gpu.cudart.current == 2
+
+
+def test_the_callers_array_is_not_kept(fake_gpu, path):
+    classifier, instances = Classifier.load(path, backend="tensorrt"), BAGS.instances[:4].copy()
+    classifier.predict(instances, [0, 4])
+    reference = weakref.ref(instances)
+    del instances
+    gc.collect()
+    assert reference() is None
+
+
 @pytest.mark.parametrize("change", ["model", "gpu", "version", "cut-off", "budget"])
 def test_a_stale_engine_is_rebuilt(fake_gpu, exported, path, change):
     checkpoint, options = exported()[0], {}
@@ -98,9 +121,10 @@ def test_a_stale_engine_is_rebuilt(fake_gpu, exported, path, change):
 
 def test_failures_are_errors_with_a_remedy(fake_gpu, path):
     classifier = Classifier.load(path, backend="tensorrt")
-    fake_gpu.trt.fails = True
+    fake_gpu.trt.fails, fake_gpu.cudart.current = True, 1
     with pytest.raises(InputError, match=r"could not run the engine \(a stand-in's reason\): use --backend"):
         classifier.predict(BAGS.instances[:4], [0, 4])
+    assert fake_gpu.cudart.current == 1
     fake_gpu.cudart.memory_left = 0
     with pytest.raises(InputError, match=r"cudaErrorMemoryAllocation.*max_instances"):
         classifier.predict(BAGS.instances, BAGS.offsets)

@@ -2,6 +2,8 @@
 
 import ctypes
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -28,6 +30,18 @@ def call(function: str, *arguments: Any) -> Any:
             f"{function} failed with {status.name}: check nvidia-smi, or lower max_instances"
         )
     return results[0] if results else None
+
+
+@contextmanager
+def using(gpu: int) -> Iterator[None]:
+    """Make `gpu` this thread's current device for a block. Torch and every other library share that setting."""
+    previous = call("cudaGetDevice")
+    call("cudaSetDevice", gpu)
+    try:
+        yield
+    finally:
+        if previous != gpu:
+            call("cudaSetDevice", previous)
 
 
 def gpu_present() -> bool:

@@ -52,6 +52,7 @@ class _Slot:
 
     def wait(self) -> Tensors:
         cuda.call("cudaEventSynchronize", self.finished.handle)
+        self.inputs = {}  # a view would keep the caller's whole array in memory
         return self.results
 
 
@@ -72,13 +73,14 @@ class Pipeline:
         self, enqueue: Enqueue, computed: Iterable[str], wanted: Iterable[str], batches: Iterable[Tensors]
     ) -> Iterator[Tensors]:
         """The `wanted` outputs of each batch, as views that are valid until the next is asked for."""
-        cuda.call("cudaSetDevice", self.gpu)  # the current device is per thread
         for stream in (self._upload, self._compute):  # a run that ended in an error may have left work queued
             cuda.call("cudaStreamSynchronize", stream.handle)
         previous = None
         for index, inputs in enumerate(batches):
             slot = self._slots[index % 2]
-            self._submit(slot, enqueue, inputs, computed, wanted)
+            # Never across a yield, from which the caller need not return. Waiting works from any device.
+            with cuda.using(self.gpu):
+                self._submit(slot, enqueue, inputs, computed, wanted)
             if previous is not None:
                 try:
                     yield previous.wait()
