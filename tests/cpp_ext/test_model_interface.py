@@ -196,6 +196,24 @@ class TestInAFreshProcess:
         """)
         assert output.split() == ["0", *["2"] * 6]
 
+    def test_the_default_thread_count_honours_omp_num_threads(self):
+        output = run_in_fresh_process("""
+            import os
+            weights = random_weights()
+            bags = random_bags(weights, [5] * 300)
+            os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+            for setting in (None, "1", " 1 ", "1,4", "2", "64", "9" * 30, "", "0", "-1", "1x"):
+                if os.fork() == 0:  # a child starts with no pool
+                    os.environ.pop("OMP_NUM_THREADS", None)
+                    if setting is not None:
+                        os.environ["OMP_NUM_THREADS"] = setting
+                    Model(weights, standardize=True, max_instances=1000).predict(*bags, False)
+                    os._exit(len(os.listdir("/proc/self/task")))
+                print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+        """)
+        cores = min(2, len(os.sched_getaffinity(0)))
+        assert list(map(int, output.split())) == [cores, 1, 1, 1, *[cores] * 7]
+
     @pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="the sanitizer holds freed memory")
     def test_a_bag_beyond_the_budget_is_streamed(self):
         output = run_in_fresh_process("""

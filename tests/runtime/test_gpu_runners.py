@@ -2,7 +2,9 @@
 
 import gc
 import inspect
+import os
 import shutil
+import sys
 import weakref
 
 import numpy as np
@@ -140,3 +142,24 @@ def test_onnxruntime_may_not_fall_back_to_the_cpu(fake_gpu, path):
     fake_gpu.ort.falls_back = True
     with pytest.raises(InputError, match=r"could not load its CUDA libraries.*`gpu` extra"):
         Classifier.load(path, backend="onnxruntime", device="cuda")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs an affinity mask")
+@pytest.mark.parametrize(
+    ("setting", "threads"), [(None, 0), ("1", 1), ("3,2", 3), ("64", 4), ("", 0), ("-2", 0), ("many", 0)]
+)
+def test_onnxruntime_honours_omp_num_threads(fake_gpu, path, monkeypatch, setting, threads):
+    """0 leaves the choice to ONNX Runtime."""
+    asked, open_session = set(), fake_gpu.ort.InferenceSession
+
+    def record(graph, settings, *rest, **options):
+        asked.add(settings.intra_op_num_threads)
+        return open_session(graph, settings, *rest, **options)
+
+    fake_gpu.ort.InferenceSession = record
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 4, 6})
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    if setting is not None:
+        monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    Classifier.load(path, backend="onnxruntime", device="cpu")
+    assert asked == {threads}

@@ -7,6 +7,8 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstdlib>
+#include <cstring>
 #include <exception>
 #include <mutex>
 #include <system_error>
@@ -116,14 +118,29 @@ Pool* pool = [] {
     return new Pool;
 }();
 
-}  // namespace
-
-int available_threads() {
+int available_cores() {
 #ifdef __linux__
     cpu_set_t cores;
     if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
 #endif
     return std::max<int>(1, std::thread::hardware_concurrency());
+}
+
+// Not positive unless OMP_NUM_THREADS is a positive number, or a list that starts with one.
+long requested_threads() {
+    const char* text = std::getenv("OMP_NUM_THREADS");
+    if (!text) return 0;
+    char* end = nullptr;
+    const long count = std::strtol(text, &end, 10);
+    const char next = end[std::strspn(end, " \t")];
+    return next == '\0' || next == ',' ? count : 0;
+}
+
+}  // namespace
+
+int available_threads() {
+    const long requested = requested_threads(), cores = available_cores();
+    return static_cast<int>(requested > 0 ? std::min(requested, cores) : cores);
 }
 
 void detail::run_on_pool(int64_t tasks, int threads, void (*call)(const void*, int64_t), const void* body) {

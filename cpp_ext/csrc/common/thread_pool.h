@@ -5,7 +5,8 @@
 
 namespace mipl {
 
-// The cores that this process may run on.
+// The cores that this process may run on, or OMP_NUM_THREADS if that is fewer. Ray and torchrun set it, so that
+// their workers do not each fill the machine.
 int available_threads();
 
 namespace detail {

@@ -16,7 +16,7 @@ class Model {
 public:
     // A call works in a tile for each thread, 2H + k floats for each instance of a long bag in progress, and the
     // activations of at most `max_instances` instances. Each thread keeps that memory for its next call.
-    // A `threads` of 0 means every available core.
+    // A `threads` of 0 means available_threads().
     Model(const Kernels& kernels, const Weights& weights, bool standardize, int64_t max_instances, int threads);
 
     const ModelSizes& sizes() const { return sizes_; }
