@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mipl_runtime import InputError, read_bags
+from mipl_runtime._internal.readers.long_table import read_long_table
 
 IDS = ["007", "7", "NA", "a/e\u0301.png"]
 SETS = [["cat", "dog"], ["dog"], ["cat"], ["cat", "dog"]]
@@ -97,6 +98,9 @@ def test_strangers_and_bags_with_no_row_are_named(classes):
         ("id,first read,second read,true_label\n7,a,b,a", "needs a column named candidates or label"),
         ("id,candidates,PatientID,group\n7,a,p,arm", "'PatientID' and 'group' could both give the group"),
         ("id,candidates,case\n7,a,P1\nNA,b,p1", "groups 'P1' and 'p1' differ only"),
+        ("id,candidates\n7,cat.\nNA,cat", "'cat' and 'cat.' differ only by a full stop"),
+        ("id,candidates\n7,\uff43at\nNA,cat", "in the form of their letters"),
+        ('id,candidates\n7,"cat\ndog"', "holds a line break"),
         ("id,reader 1,reader 2\n7,1,1.0", "classes '1' and '1.0' differ only"),
         ("id,reader 1,reader 2\n7,a,NA", "row 2: 'NA' looks like a blank"),
         ("id,candidates,truth\n7,cat,cst", "true label 'cst' is no bag's candidate"),
@@ -119,6 +123,8 @@ def test_a_bad_sheet_names_the_cause(content, cause):
         ("t.tsv", "a\tslide\tb\n1.5\t007\t2\n3\t7\t4\n5\t007\t-0.6", "2"),
         ("t.csv", ",slide,a,b\n0,007,1.5,2\n1,7,3,4\n2,007,5,-0.6\n", "slide"),
         ("t.csv", "007,1.5,2\n7,3,4\n007,5,-0.6\n", "1"),
+        ("t.csv", "007,1.5,2,\n7,3,4,\n007,5,-0.6,\n", "1"),
+        ("t.csv", "slide,400,410\n007,1.5,2\n7,3,4\n007,5,-0.6\n", "1"),
         ("t.csv", "0,1,2\n1.5,2,007\n3,4,7\n5,-0.6,007\n", "2"),
         ("t.txt.gz", gzip.compress(b"bag_id, [features]\n007,1.5,2\n7,3,4\n007,5,-0.6\n", mtime=0), "bag_id"),
         ("t.parquet", None, "slide"),
@@ -154,12 +160,47 @@ def test_a_long_table_may_carry_labels_groups_and_coords():
         ("slide,instance id,a\n7,0,1\n", "column 'instance id' does not look like a feature"),
         ("Features,,\nslide,a,b\n7,1,2\n", "needs a name for every column"),
         ("Unnamed: 0,slide,a\n0,7,1\n", "column 'Unnamed: 0' does not look like a feature"),
+        ("slide,coord_x,a\n7,0,1\n", "only one of coord_x and coord_y"),
         ("case,a\n7,1\n", "has no column named slide"),
     ],
 )
 def test_a_bad_long_table_names_the_cause(content, cause):
     with pytest.raises(InputError, match=f"t.csv: .*{cause}"):
         read_bags(write("t.csv", content), bag_column="slide")
+
+
+@pytest.mark.parametrize("missing", ["", "NaN"])
+def test_a_first_instance_with_a_missing_number_is_not_taken_for_a_header(missing):
+    with pytest.raises(InputError, match="bag '7' has NaN in instance 0, feature 1"):
+        read_bags(write("t.csv", f"7,5,{missing}\n7,3,1\n"), bag_column="1")
+
+
+def test_a_first_label_may_look_like_the_name_of_a_column():
+    bags = read_bags(write("t.csv", "case,a,1\ncontrol,b,2\n"), bag_column="2", label_column="1")
+    assert (bags.ids.tolist(), sets_of(bags)) == (["a", "b"], [["case"], ["control"]])
+
+
+def test_group_id_is_a_group_and_no_feature():
+    bags = read_bags(write("t.csv", "bag,group_id,x\na,1,5\nb,2,6\n"), bag_column="bag")
+    assert (bags.instances.tolist(), bags.groups.tolist()) == ([[5], [6]], ["1", "2"])
+
+
+def test_a_parquet_index_may_repeat_a_column():
+    pandas.DataFrame({"bag": ["a", "b"], "x": [5, 6]}).set_index("bag", drop=False).to_parquet("t.parquet")
+    bags = read_bags("t.parquet", bag_column="bag")
+    assert (bags.instances.tolist(), bags.ids.tolist()) == ([[5], [6]], ["a", "b"])
+
+
+def test_a_table_read_for_a_model_keeps_its_unlabelled_bags():
+    path = Path(write("t.csv", "bag,label,x\n1,b,0\n2,,0\n"))
+    with pytest.warns(UserWarning, match="no candidates: '2'"):
+        bags, _ = read_long_table(path, "bag", None, [], ["b", "a"])
+    assert (sets_of(bags), bags.labels.tolist()) == ([["b"], ["b", "a"]], [0, -1])
+
+
+def test_names_in_brackets_keep_their_spaces():
+    bags = with_sheet('id,candidates\n007,"[big cat, dog]"\n7,[1 2]\nNA,{dog}\né,[dog|1]\n')
+    assert sets_of(bags) == [["big cat", "dog"], ["1", "2"], ["dog"], ["1", "dog"]]
 
 
 def test_true_labels_never_become_candidates():

@@ -12,7 +12,7 @@ FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false"
 _IDS = ("id", "bag", "bagid", "slide", "slideid", "image", "file", "filename", "path")
 _OPINION = re.compile(r"(candidates?|labels|diagnosis)\d*|(reader|pathologist|rater|annotator)(\d+|[abcdef])")
 _TRUTH = re.compile("truelabel|truth|label")
-_GROUP = re.compile("group|(patient|case|subject)(id)?")
+_GROUP = re.compile("(group|patient|case|subject)(id)?")
 _READER = re.compile("(reader|pathologist|rater|annotator)(id)?")  # who spoke, which plays no part
 _COUNTER = re.compile(r"index|class|instance(id)?|unnamed:\d+")
 
@@ -30,10 +30,14 @@ def describes_bag(column: str) -> bool:
     return any(pattern.fullmatch(plain(column)) for pattern in (_OPINION, _TRUTH, _GROUP))
 
 
+def names_bag(column: str) -> bool:
+    return plain(column) in _IDS
+
+
 def refuse_non_features(features: Table) -> None:
     """Numbers that name a thing would train and predict without complaint."""
     for name in features.columns:
-        if describes_bag(name) or plain(name) in _IDS or _COUNTER.fullmatch(plain(name)):
+        if describes_bag(name) or names_bag(name) or _COUNTER.fullmatch(plain(name)):
             raise InputError(f"column {name!r} does not look like a feature: give --exclude {name!r}")
 
 
@@ -49,9 +53,7 @@ def find_roles(table: Table, key: str | None = None, label: str | None = None) -
         for pattern in (_OPINION, _TRUTH, _GROUP, _READER)
     )
     others = [
-        name
-        for name in free
-        if name not in (*opinions, *truths, *groups, *readers) and plain(name) not in _IDS
+        name for name in free if name not in (*opinions, *truths, *groups, *readers) and not names_bag(name)
     ]
     # `label` is a reader's opinion beside a column that is surely the truth, or where nothing else is one.
     if label is None and "label" in map(plain, truths) and truths[1:] and not opinions:

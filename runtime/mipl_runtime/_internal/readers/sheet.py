@@ -1,9 +1,10 @@
 """The label sheet: what the readers thought of each bag."""
 
 import re
+import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
@@ -24,7 +25,7 @@ _BLANKS = {"na", "n/a", "#n/a", "nan", "null", "-", "?"}  # what people and prog
 
 
 @dataclass
-class Entry:
+class _Entry:
     """All that a sheet's rows say of one bag."""
 
     candidates: list[str] = field(default_factory=list)
@@ -32,7 +33,7 @@ class Entry:
     group: str | None = None
 
 
-def read_sheet(path: Path, ids: Sequence[str]) -> dict[str, Entry]:
+def read_sheet(path: Path, ids: Sequence[str]) -> dict[str, _Entry]:
     """The entries of those `ids` that the sheet lists, in the sheet's order."""
     open_input(path).close()
     with naming(path):
@@ -51,29 +52,26 @@ def apply_sheet(bags: Bags, path: Path, classes: Sequence[str] | None) -> Bags:
         return annotate(bags, entries, classes)
 
 
-def annotate(bags: Bags, entries: dict[str, Entry], classes: Sequence[str] | None) -> Bags:
+def annotate(bags: Bags, entries: dict[str, _Entry], classes: Sequence[str] | None) -> Bags:
     """Bags with no entry are left out; or given a model's `classes`, kept with all of them as candidates."""
     if classes is None and len(entries) < len(bags):
         bags = bags.select(np.isin(bags.ids, list(entries)))
     used = sorted({name for entry in entries.values() for name in entry.candidates})
-    if bags.labels is not None and not any(
-        entry.label for entry in entries.values()
-    ):  # keep the file's own truth
+    # A sheet with no true labels keeps the file's own.
+    if bags.labels is not None and not any(entry.label for entry in entries.values()):
         names = bags.class_names()
         for name, label in zip(bags.ids.tolist(), bags.labels.tolist(), strict=True):
             if name in entries and label != UNKNOWN:
                 entries[name].label = names[label]
     truths = sorted({entry.label for entry in entries.values() if entry.label})
-    if classes is None and (unnamed := [name for name in truths if name not in used]):
-        raise InputError(
-            f"true label {unnamed[0]!r} is no bag's candidate, so it cannot be learned: mend it or blank it"
-        )
+    if classes is None:
+        check_learnable(entries.values())
     limits.check_limit(len(used), limits.MAX_CLASSES, "classes")
     position = {clean(name): index for index, name in enumerate(classes or used)}
     if unknown := [name for name in (*used, *truths) if name not in position]:
         raise InputError(f"class {unknown[0]!r} is not one of the model's: {list(position)}")
 
-    listed = [entries.get(name, Entry(list(position))) for name in bags.ids.tolist()]
+    listed = [entries.get(name, _Entry(list(position))) for name in bags.ids.tolist()]
     candidates = np.zeros((len(bags), len(position)), np.bool_)
     for flags, entry in zip(candidates, listed, strict=True):
         flags[[position[name] for name in entry.candidates]] = True
@@ -88,7 +86,15 @@ def annotate(bags: Bags, entries: dict[str, Entry], classes: Sequence[str] | Non
     )
 
 
-def gather(table: Table, roles: Roles, ids: Sequence[str], source: Path) -> dict[str, Entry]:
+def check_learnable(entries: Collection[_Entry]) -> None:
+    used = {name for entry in entries for name in entry.candidates}
+    if unnamed := {entry.label for entry in entries if entry.label} - used:
+        raise InputError(
+            f"true label {min(unnamed)!r} is no bag's candidate, so it cannot be learned: mend it or blank it"
+        )
+
+
+def gather(table: Table, roles: Roles, ids: Sequence[str], source: Path) -> dict[str, _Entry]:
     """Several rows for one id, such as one for each reader, have their candidates united."""
     key, truth, group = roles.id, roles.truth, roles.group
     cells = {cell for column in roles.opinions for cell in table[column]}
@@ -99,7 +105,7 @@ def gather(table: Table, roles: Roles, ids: Sequence[str], source: Path) -> dict
         truth = None
 
     spellings = _spellings(ids)
-    entries: dict[str, Entry] = {}
+    entries: dict[str, _Entry] = {}
     strangers: dict[str, None] = {}
     for number, row in table.to_dict("index").items():
         with naming(f"row {number}"):
@@ -107,7 +113,7 @@ def gather(table: Table, roles: Roles, ids: Sequence[str], source: Path) -> dict
             if name is None:
                 strangers[row[key]] = None
                 continue
-            entry = entries.setdefault(name, Entry())
+            entry = entries.setdefault(name, _Entry())
             named = [name for column in roles.opinions for name in _split(row[column], separator)]
             named += [column for column in roles.flags if FLAGS[row[column].lower()]]
             if blank := [
@@ -132,9 +138,7 @@ def gather(table: Table, roles: Roles, ids: Sequence[str], source: Path) -> dict
         raise InputError("gives no bag any candidates")
     if group and (groupless := [name for name, entry in entries.items() if not entry.group]):
         raise InputError(f"{groupless[0]!r} has no {group}: give every bag one, or remove the column")
-    check_spelling(
-        {name for entry in entries.values() for name in (*entry.candidates, entry.label) if name}, "classes"
-    )
+    _check_classes({name for entry in entries.values() for name in (*entry.candidates, entry.label) if name})
     check_spelling({entry.group for entry in entries.values() if entry.group}, "groups")
     for found, what in (
         (list(strangers), "ids that match no bag"),
@@ -143,7 +147,7 @@ def gather(table: Table, roles: Roles, ids: Sequence[str], source: Path) -> dict
         if found:
             more = f" and {len(found) - _NAMED_IDS:,} more" if found[_NAMED_IDS:] else ""
             warnings.warn(
-                SheetWarning(
+                _SheetWarning(
                     f"{source}: {what}: {str(found[:_NAMED_IDS])[1:-1]}{more}", f"{what}: {str(found)[1:-1]}"
                 ),
                 stacklevel=1,
@@ -151,10 +155,24 @@ def gather(table: Table, roles: Roles, ids: Sequence[str], source: Path) -> dict
     return entries
 
 
-class SheetWarning(UserWarning):
+class _SheetWarning(UserWarning):
     def __init__(self, message: str, in_full: str) -> None:
         super().__init__(message)
         self.in_full = in_full
+
+
+def _check_classes(names: set[str]) -> None:
+    """Each slip of the keyboard would be a class of its own."""
+    check_spelling(names, "classes")
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        if any(unicodedata.category(letter) == "Cc" for letter in name):
+            raise InputError(f"class {name!r} holds a line break or another control character: remove it")
+        if (other := seen.setdefault(unicodedata.normalize("NFKC", name).rstrip("."), name)) != name:
+            raise InputError(
+                f"classes {other!r} and {name!r} differ only by a full stop or in the form of their letters: "
+                "spell them alike"
+            )
 
 
 def _not_one_label(table: Table, key: str, column: str, separator: str) -> str | None:
@@ -171,8 +189,11 @@ def _split(cell: str, separator: str) -> list[str]:
     """Brackets and quotes are how pandas and NumPy write a list."""
     if cell[:1] + cell[-1:] in ("[]", "{}"):
         quoted = [single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", cell)]
-        return [name.strip() for name in quoted] or re.findall(r"[^\s,;]+", cell[1:-1])
-    return [name for part in re.split(separator, cell) if (name := part.strip())]
+        bare = cell[1:-1]
+        parts = quoted or re.split("[,;|]" if re.search("[,;|]", bare) else r"\s", bare)
+    else:
+        parts = re.split(separator, cell)
+    return [name for part in parts if (name := part.strip())]
 
 
 def _spellings(ids: Sequence[str]) -> dict[str, list[str]]:

@@ -17,6 +17,8 @@ from mipl_runtime._internal.errors import InputError, first_line, needing
 with needing("cohort"):
     import pandas
 
+MISSING = ("", "nan", "na")  # in lower case: cells that stand for a missing number
+
 _LEADING_ROWS = 100
 
 Table = pandas.DataFrame  # indexed by the row numbers that a spreadsheet shows
@@ -120,7 +122,7 @@ def as_features(table: Table) -> Floats:
         if cells.dtype.kind not in "biuf":
             texts = as_text(cells.to_frame()).iloc[:, 0]
             cells = pandas.to_numeric(texts, errors="coerce")
-            if (wrong := cells.isna() & ~texts.str.lower().isin(["", "nan", "na"])).any():
+            if (wrong := cells.isna() & ~texts.str.lower().isin(MISSING)).any():
                 text = texts[wrong].iloc[0]
                 comma = re.fullmatch(r"[-+]?[\d.\s]*,\d+(?:[eE][-+]?\d+)?", text)
                 remedy = (
