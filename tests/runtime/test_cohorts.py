@@ -63,6 +63,20 @@ def test_torchmil_keeps_coords_in_a_folder_of_their_own():
     assert assert_reads_arrays("cohort").coords_of(1).tolist() == [[60, 70]]
 
 
+def test_coords_are_found_from_inside_the_folder_of_features(monkeypatch):
+    for inner, value in (("features", 1), ("coords", 10)):
+        Path(inner).mkdir()
+        np.save(f"{inner}/a.npy", [[value, value]])
+    monkeypatch.chdir("features")
+    assert read_bags("a.npy").coords_of(0).tolist() == [[10, 10]]
+
+
+def test_listed_files_of_one_name_are_refused():
+    np.savez("listed.npz", files=["a/features.npy", "b/features.npy"], ids=["a", "b"])
+    with pytest.raises(InputError, match="more than one file named 'features'"):
+        read_bags("listed.npz")
+
+
 def test_an_npz_may_hold_an_array_for_each_bag():
     np.savez("each.npz", **{name: np.asfortranarray(bag) for name, bag in ARRAYS.items()})
     assert_reads_arrays("each.npz")

@@ -140,3 +140,10 @@ def test_the_commands_start_without_the_heavy_libraries():
     heavy = {"torch", "timm", "PIL", "skimage", "pywt", "joblib", "scipy", "pandas", "sklearn", "tqdm"}
     assert "mipl_runtime._internal.readers.images" in loaded.split()
     assert not heavy & set(loaded.split())
+
+
+@pytest.mark.parametrize("option", [{"jobs": 0}, {"device": "gpu"}])
+def test_a_bad_option_is_refused_before_any_image_is_read(tmp_path, option):
+    (tmp_path / "a.png").touch()
+    with pytest.raises(InputError, match=f"{min(option)} must be"):
+        read_images(tmp_path, KMeansSeg(), **option)

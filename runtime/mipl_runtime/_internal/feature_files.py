@@ -19,7 +19,7 @@ _FEATURE_NAMES = ("features", "feats", "patch_embeddings")
 _EXTRACTOR_NAMES = ("extractor", "encoder")
 
 
-class FeatureFile(NamedTuple):
+class _FeatureFile(NamedTuple):
     """Arrays that are read only as far as they are indexed."""
 
     features: Any  # [n, d], or [1, n, d]
@@ -50,13 +50,13 @@ class FeatureFile(NamedTuple):
 
 
 @contextmanager
-def open_features(path: Path) -> Iterator[FeatureFile]:
+def open_features(path: Path) -> Iterator[_FeatureFile]:
     """Errors inside give the cause alone: the caller names the file."""
     try:
         open_input(path).close()
         match path.suffix.lower():
             case ".npy":
-                yield FeatureFile(_map_npy(path))
+                yield _FeatureFile(_map_npy(path))
             case ".pt":
                 yield _map_torch(path)
             case _:
@@ -68,7 +68,7 @@ def open_features(path: Path) -> Iterator[FeatureFile]:
                     extractor = next(
                         (np.asarray(name).astype(str).item() for name in named if name is not None), None
                     )
-                    yield FeatureFile(features, file.get("coords"), extractor)
+                    yield _FeatureFile(features, file.get("coords"), extractor)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # HDF5, NumPy and torch each fail in their own way
@@ -78,7 +78,7 @@ def open_features(path: Path) -> Iterator[FeatureFile]:
 def read_coords(path: Path, size: int) -> NDArray[np.float64] | None:
     """From the bag's own file, or from one of its name in a folder `coords` beside its folder."""
     with open_features(path) as file:
-        coords, beside = file.coords, path.parent.parent / "coords" / f"{path.stem}.npy"
+        coords, beside = file.coords, path.absolute().parent.parent / "coords" / f"{path.stem}.npy"
         if coords is None and beside.is_file():
             coords = _map_npy(beside)
         if coords is None:
@@ -101,12 +101,11 @@ def _features_in(named: Mapping[str, Any]) -> Any:
 
 
 def _map_npy(path: Path) -> Any:
-    return np.lib.format.open_memmap(
-        path, mode="r"
-    )  # never unpickles, and checks the header against the size
+    """This never unpickles, and checks the header against the file's size."""
+    return np.lib.format.open_memmap(path, mode="r")
 
 
-def _map_torch(path: Path) -> FeatureFile:
+def _map_torch(path: Path) -> _FeatureFile:
     with needing("train"):
         import torch
     try:
@@ -115,7 +114,7 @@ def _map_torch(path: Path) -> FeatureFile:
     except Exception:  # torch's own message advises unpickling
         raise InputError("is cut off, or is not plain tensors saved by torch 1.6 or later") from None
     if isinstance(content, Mapping):
-        return FeatureFile(_features_in(content), content.get("coords"))
+        return _FeatureFile(_features_in(content), content.get("coords"))
     if not isinstance(content, torch.Tensor):
         raise InputError(f"holds a {type(content).__name__}, not a tensor [n, d]")
-    return FeatureFile(content)
+    return _FeatureFile(content)

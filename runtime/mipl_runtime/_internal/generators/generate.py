@@ -18,7 +18,7 @@ from mipl_runtime._internal.generators.segments import segment_bag
 from mipl_runtime._internal.generators.settings import Generator, Timm
 from mipl_runtime._internal.generators.sift import sift_bag
 
-Placed = tuple[Floats, Floats]  # instances [n, d], and coords [n, 2] in pixels
+_Placed = tuple[Floats, Floats]  # instances [n, d], and coords [n, 2] in pixels
 
 _FUNCTIONS: dict[str, Callable[..., Bag]] = {
     "row": row_bag,
@@ -31,9 +31,13 @@ _WORTH_PROCESSES = 4 << 20  # bytes of image files; less is done before the proc
 
 def generate(
     paths: Sequence[Path], generator: Generator, jobs: int | None, device: str, skip_bad: bool
-) -> tuple[list[Placed | InputError], Generator]:
+) -> tuple[list[_Placed | InputError], Generator]:
     """A bag for each image, and the settings that make the same bags again. With `skip_bad`, an
     image that cannot be read gives its error instead of raising it."""
+    if jobs == 0:
+        raise InputError("jobs must be 1 or more, not 0")
+    if device not in ("auto", "cpu", "cuda"):
+        raise InputError(f"device must be auto, cpu or cuda, not {device!r}")
     if isinstance(generator, Timm):
         from mipl_runtime._internal.generators.patches import PatchEncoder
 
@@ -53,7 +57,7 @@ def generate(
             return _collect(results, len(paths), generator.name, skip_bad), generator
 
 
-def _make_bag(path: Path, function: Callable[[Values], Bag]) -> Placed | InputError:
+def _make_bag(path: Path, function: Callable[[Values], Bag]) -> _Placed | InputError:
     """An error is returned, not raised, so that the one reported is the first in order and not in time."""
     try:
         pixels = read_pixels(path)
@@ -65,8 +69,8 @@ def _make_bag(path: Path, function: Callable[[Values], Bag]) -> Placed | InputEr
 
 
 def _collect(
-    results: Iterable[Placed | InputError], count: int, title: str, skip_bad: bool
-) -> list[Placed | InputError]:
+    results: Iterable[_Placed | InputError], count: int, title: str, skip_bad: bool
+) -> list[_Placed | InputError]:
     bags = []
     with tqdm(results, title, count, unit="image", leave=False, disable=None) as bar:
         for result in bar:

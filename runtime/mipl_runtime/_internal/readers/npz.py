@@ -3,6 +3,7 @@
 import math
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -61,8 +62,15 @@ def read_npz(file: BinaryIO) -> Found:
     if version not in range(1, BAG_FILE_VERSION + 1):
         raise InputError(f"has bag file version {version!r}, which needs a newer promipl")
     if "files" in content:
-        return read_feature_files([Path(str(name)) for name in np.ravel(content.pop("files"))], **content)
+        return read_feature_files(_listed_files(content.pop("files")), **content)
     return assemble(**content), {}
+
+
+def _listed_files(names: NDArray[Any]) -> list[Path]:
+    paths = [Path(str(name)) for name in np.ravel(names)]
+    if twins := [stem for stem, count in Counter(path.stem for path in set(paths)).items() if count > 1]:
+        raise InputError(f"lists more than one file named {min(twins)!r}: give each bag's file its own name")
+    return paths
 
 
 def read_arrays(file: BinaryIO, required: Sequence[str], optional: Sequence[str]) -> dict[str, NDArray[Any]]:
