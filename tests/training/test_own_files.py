@@ -169,3 +169,20 @@ def test_the_estimator_works_in_cross_val_score():
     assert (estimator.predict_proba(bags).argmax(axis=1) == estimator.predict(bags)).all()
     with pytest.raises(InputError, match="bag 1 is empty"):
         estimator.predict([bags[0], np.zeros((0, 6))])
+
+
+@pytest.mark.parametrize(
+    ("bags", "candidates", "settings", "cause"),
+    [
+        ([], [], {}, "there are no bags"),
+        ([[[0]], [[1]]], None, {}, "flags or .B. labels"),
+        ([[[0]], [[1]]], [[0, 1], [2]], {}, "MultiLabelBinarizer"),
+        ([[[0]], [[1]]], [{0, 1}, {2}], {}, "MultiLabelBinarizer"),
+        ([[[0]], [[1]]], ["x", "y"], {"layers": [1, 2]}, "layers must be a positive number"),
+    ],
+)
+def test_a_refused_fit_leaves_the_estimator_as_it_was(bags, candidates, settings, cause):
+    estimator = MiplClassifier(epochs=np.int64(1), device="cpu").fit([[[0]], [[1]]], ["a", "b"])
+    with pytest.raises(InputError, match=cause):
+        estimator.set_params(settings=settings).fit(bags, candidates)
+    assert estimator.classes_.tolist() == ["a", "b"]

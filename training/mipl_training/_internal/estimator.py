@@ -1,6 +1,7 @@
 """A scikit-learn estimator over any of the methods."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -43,19 +44,19 @@ class MiplClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.settings = settings
 
     def fit(self, bags: Sequence[ArrayLike], candidates: ArrayLike) -> Self:
-        given = np.asarray(candidates)
-        self.classes_ = np.unique(given) if given.ndim == 1 else np.arange(given.shape[-1])
-        flags = given[:, None] == self.classes_ if given.ndim == 1 else given
-        training = _packed(bags, candidates=flags, classes=self.classes_)
+        given = _targets(candidates)
+        classes = np.unique(given) if given.ndim == 1 else np.arange(given.shape[1])
+        flags = given[:, None] == classes if given.ndim == 1 else given
+        training = _packed(bags, candidates=flags, classes=classes)
         chosen = {name: getattr(self, name) for name in ("method", "epochs", "learning_rate", "seed")}
         chosen = {
-            name: np.asarray(value).item()
+            name: value.item() if isinstance(value, np.generic) else value  # a search's grid gives NumPy's
             for name, value in (chosen | (self.settings or {})).items()
             if value is not None
         }
         trainer = Trainer(training, defaults.resolve(training, **chosen), choose_device(self.device))
         self.checkpoint_ = Checkpoint(trainer.run(), training.class_names())
-        self.n_features_in_ = training.width
+        self.classes_, self.n_features_in_ = classes, training.width
         return self
 
     def predict_proba(self, bags: Sequence[ArrayLike]) -> Floats:
@@ -72,7 +73,7 @@ class MiplClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self, bags: Sequence[ArrayLike], candidates: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
         """How often the prediction is a candidate. With ordinary labels, that is accuracy."""
-        given = np.asarray(candidates)
+        given = _targets(candidates)
         if given.ndim == 1:
             return float(super().score(bags, given, sample_weight))
         best = self.predict_proba(bags).argmax(axis=1)
@@ -82,7 +83,19 @@ class MiplClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
 
 
+def _targets(candidates: ArrayLike) -> NDArray[Any]:
+    with suppress(ValueError):  # from rows of unequal length
+        given = np.asarray(candidates)
+        if given.ndim == 2 or (given.ndim == 1 and all(map(np.isscalar, given))):
+            return given
+    raise InputError(
+        "candidates must be [B, k] flags or [B] labels: sklearn's MultiLabelBinarizer makes flags of sets"
+    )
+
+
 def _packed(bags: Sequence[ArrayLike], **optional: ArrayLike) -> Bags:
+    if len(bags) == 0:
+        raise InputError("there are no bags")
     problems: Problems = {}
     instances, offsets = pack([str(index) for index in range(len(bags))], bags, problems)
     if problems:
