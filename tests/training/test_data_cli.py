@@ -1,6 +1,7 @@
 """`mipl-data`, and the way from its bags through a trained model to `mipl-infer` on images."""
 
 import csv
+import re
 import shlex
 import sys
 import warnings
@@ -79,7 +80,7 @@ def test_a_table_gives_candidates_without_labels(mipl):
     Path("sets.csv").write_text("image,candidates,group\nred/slide1_1,2;10,01\nblue/slide0_0.png,03,1\n")
     assert (
         "bags with no row, or no candidates: 'blue/slide0_2.png'"
-        in mipl("data build tiles --candidates sets.csv -o a.npz").err
+        in mipl("data build tiles --labels sets.csv -o a.npz").err
     )
     bags = read_bags("a.npz")
     assert bags.ids.tolist() == ["red/slide1_1.png", "blue/slide0_0.png"]
@@ -109,11 +110,13 @@ def test_instances_become_bags_and_bags_get_new_candidates(mipl):
         ("tiles --exclude pink", "no folder of images named 'pink'"),
         ("tiles --set size", "NAME=VALUE"),
         ("tiles --set size=4", "the kmeans generator has no setting 'size'"),
-        ("tiles --generator row --encoder resnet18", "--encoder does not apply to the row generator"),
-        ("tiles --encoder hf-hub:someone/network", "a name from timm"),
+        ("tiles --generator row --device cpu", "--device does not apply to the row generator"),
+        ("tiles --generator timm --jobs 2", "--jobs does not apply to the timm generator"),
+        ("tiles --generator timm --set encoder=hf-hub:someone/network", "a name from timm"),
         ("tiles --reserved red", "--reserved does not apply"),
         ("tiles --false-labels 3", "from 0 to 2 with 3 classes"),
         ("tiles --group-pattern patient", "does not match blue/slide0_0.png"),
+        ("tiles --group-pattern (red)|(blue)", "finds no text in blue/slide0_0.png"),
         ("tiles --group-pattern (", "not a regular expression"),
         ("tiles/red --simulate uniform", "needs true labels"),
         ("tiles -o bags.csv", "is named .npz"),
@@ -125,6 +128,38 @@ def test_a_bad_request_is_one_line_and_writes_nothing(mipl, arguments, message):
     [line] = mipl(f"data build {arguments}", code=2).err.splitlines()
     assert message in line
     assert not list(Path().glob("*.npz"))
+
+
+def test_a_misspelt_class_does_not_become_a_class_of_images(mipl):
+    Path("sets.csv").write_text("image,candidates,label\nred/slide1_1,a;b,a\nblue/slide0_0,a;b,bb\n")
+    assert "true label 'bb' is no bag's candidate" in mipl("data build tiles --labels sets.csv", code=2).err
+    Path("tiles/green").rename("tiles/r ed")
+    assert "class folders 'r ed' and 'red' differ only" in mipl("data build tiles", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("shape", "labels", "message"),
+    [
+        ((3, 1), [0, 1, np.nan], "labels must hold whole numbers"),
+        ((3, 1), ["0", "a", "A"], "labels 'A' and 'a' differ only"),
+        ((2, 1), ["é".encode(), b"a"], "the labels are ['a', 'é']"),
+        ((0, 2, 2), [], "no instance has the reserved label"),
+    ],
+)
+def test_bad_labelled_instances_are_one_line(mipl, shape, labels, message):
+    np.savez("rows.npz", instances=np.ones(shape), labels=labels)
+    assert message in mipl("data build rows.npz --reserved 0", code=2).err
+
+
+@pytest.mark.parametrize("subcommand", ["", "list", "inspect", "build"])
+def test_the_example_in_the_help_works(mipl, subcommand):
+    [example] = re.findall(r"(?s)Example.*?mipl-([^\n]*)", mipl(f"data {subcommand} --help").out)
+    mipl(example)
+
+
+def test_the_version_needs_no_subcommand(mipl, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", {"promipl": "1.2.3"}.get)
+    assert mipl("data --version").out == "promipl 1.2.3\n"
 
 
 def test_the_link_to_a_runs_bags_is_not_written_through(mipl):

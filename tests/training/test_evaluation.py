@@ -119,6 +119,7 @@ def test_published_figures_stand_beside_official_files_only(official):
     ("method", "cause"),
     [
         ("promipl:epoch=3", "not a setting"),
+        ("promipl:method=elimipl", "not a setting"),
         ("promipl:heads=two", "--heads must be one of"),
         ("cdl:layers=2", "cdl has no --layers"),
     ],

@@ -32,8 +32,11 @@ _SETTINGS_HELP = "\n".join(
 )
 
 
-def list_sets() -> None:
-    """Show the named data sets, and which are at hand. Downloads nothing."""
+def _list_sets() -> None:
+    """Show the named data sets, and which are at hand. Downloads nothing.
+
+    Example: mipl-data list
+    """
     rows = [("name", "here", "content"), ("digits", "ready", "500 bags of digits, simulated candidates")]
     for name, entry in official.SETS.items():
         content = "{:,} bags, {:,} instances, {} features, {} classes".format(*entry.shape)
@@ -52,7 +55,7 @@ def inspect(
 ) -> None:
     """Describe bags as Table I of the paper does, and list every problem. Exits with 2 if a bag cannot be used.
 
-    Example: mipl-data inspect features/ --labels sheet.csv
+    Example: mipl-data inspect digits
     """
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         bags = open_dataset(data, **reading, skip_bad=True).bags
@@ -79,14 +82,8 @@ def build(
         typer.Option("--output", "-o", help="By default SOURCE's name and what was done, as .npz."),
     ] = None,
     generator: Annotated[GeneratorName | None, typer.Option(help="For images. By default kmeans.")] = None,
-    encoder: Annotated[
-        str | None, typer.Option(help="The timm generator's network. By default resnet34.a1_in1k.")
-    ] = None,
-    candidates: Annotated[
-        Path | None,
-        typer.Option(
-            help="For images: a CSV table with columns image and candidates, and maybe label and group."
-        ),
+    labels: Annotated[
+        Path | None, typer.Option(help="For images: a CSV sheet with each one's name and candidates.")
     ] = None,
     group_pattern: Annotated[
         str | None,
@@ -123,7 +120,9 @@ def build(
 ) -> None:
     """Make a bag file from images, from labelled instances, or from bags that need new candidates.
 
-    Example: mipl-data build tiles/ --generator kmeans --simulate confusion -o tiles.npz
+    \b
+    Example, where tiles/ has a folder of images for each class:
+    mipl-data build tiles/ --generator kmeans --simulate confusion -o tiles.npz
     """
     if not source.exists():
         raise InputError(f"{source}: no such file or folder")
@@ -132,22 +131,26 @@ def build(
         simulate = "uniform"
     if source.is_dir():
         _refuse("a folder of images", reserved=reserved)
-        name = generator or ("kmeans" if encoder is None else "timm")
+        name = generator or "kmeans"
         if name != "timm":
-            _refuse(f"the {name} generator", encoder=encoder, device=device)
-        elif encoder is not None:
-            chosen["encoder"] = encoder.removeprefix("timm/")
+            _refuse(f"the {name} generator", device=device)
+        else:
+            _refuse("the timm generator", jobs=jobs)
         maker = make_generator(name, chosen)
         output = _check_output(output, source, name)
-        annotations = annotate_images(source, candidates, exclude or [], group_pattern)
+        annotations = annotate_images(source, labels, exclude or [], group_pattern)
         if simulate and any(entry.label is None for entry in annotations):
             raise InputError("--simulate needs true labels: class folders, or a column named label")
         bags = image_bags(source, annotations, maker, jobs, device or "auto")
     else:
         _refuse(
-            "a file", generator=generator, encoder=encoder, candidates=candidates, group_pattern=group_pattern
+            "a file",
+            generator=generator,
+            labels=labels,
+            group_pattern=group_pattern,
+            jobs=jobs,
+            device=device,
         )
-        _refuse("a file", jobs=jobs, device=device)
         output = _check_output(output, source, "bags")
         if reserved is not None:
             bags = _from_instances(source, reserved, exclude or [], chosen, seed)
@@ -221,9 +224,7 @@ def _report(bags: Bags, output: Path, simulation: str | None) -> None:
     groups = "" if bags.groups is None else f", in {len(np.unique(bags.groups)):,} groups"
     say(f"wrote {output}: {len(bags):,} bags of {size} instances with {bags.width} features{groups}")
     if bags.candidates is None:
-        say(
-            "they have no candidates: to train on them, sort the images into class folders or give --candidates"
-        )
+        say("they have no candidates: to train on them, sort the images into class folders or give --labels")
         return
     names = bags.class_names()
     say(f"{len(names)} classes: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}")
@@ -234,6 +235,6 @@ def _report(bags: Bags, output: Path, simulation: str | None) -> None:
 
 def main() -> None:
     run_commands(
-        "List the named data sets, inspect bags, and build bag files.",
-        {"list": list_sets, "inspect": inspect, "build": build},
+        "List the named data sets, inspect bags, and build bag files.\n\nExample: mipl-data inspect digits",
+        {"list": _list_sets, "inspect": inspect, "build": build},
     )

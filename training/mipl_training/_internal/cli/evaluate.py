@@ -22,7 +22,8 @@ def evaluate(
     method: Annotated[
         list[str] | None,
         typer.Option(
-            help="Repeat it to compare. A method may bring settings: promipl:entropy-weight=0,epochs=50."
+            help=f"One of {', '.join(defaults.METHODS)}. By default promipl. Repeat it to compare. "
+            "A method may bring settings: promipl:entropy-weight=0,epochs=50."
         ),
     ] = None,
     splits: Annotated[int, typer.Option(min=1, help="How many splits to run, from the first.")] = 10,

@@ -10,12 +10,12 @@ from mipl_training._internal.datasets import kather, official
 from mipl_training._internal.datasets.dataset import Dataset, split_folder
 from mipl_training._internal.datasets.digits import build_digits
 
-NAMES = ("digits", *official.SETS, *kather.SETS)
+_NAMES = ("digits", *official.SETS, *kather.SETS)
 
 
 def open_dataset(data: str, **reading: Any) -> Dataset:
     """`reading` are the keywords of `read_bags`, for a path."""
-    if data in NAMES and reading.keys() - {"skip_bad"}:
+    if data in _NAMES and reading.keys() - {"skip_bad"}:
         raise InputError(
             f"{data}: is a named data set, with candidates of its own: for a path, write ./{data}"
         )
@@ -27,7 +27,7 @@ def open_dataset(data: str, **reading: Any) -> Dataset:
         return kather.open_kather(data)
     path = Path(data)
     if not path.suffix and not path.exists():
-        raise InputError(f"{data}: is neither a file nor a named data set ({', '.join(NAMES)})")
+        raise InputError(f"{data}: is neither a file nor a named data set ({', '.join(_NAMES)})")
     bags = read_bags(path, **reading)
     if (splits := split_folder(path)) and (bags.skipped or "labels" in reading):
         warnings.warn(

@@ -81,7 +81,8 @@ def draw_split(bags: Bags, share: float, seed: int) -> tuple[Indices, Indices]:
     sizes = np.bincount(group.astype(np.int64))
     if len(sizes) < 2:
         raise InputError(
-            f"one {'bag' if bags.groups is None else 'group'} cannot be divided: use --split all"
+            f"one {'bag' if bags.groups is None else 'group'} cannot be divided: "
+            "only mipl-train --split all, without --calibrate, can use it"
         )
     order = np.random.default_rng(seed).permutation(len(sizes))
     cut = 1 + np.abs(np.cumsum(sizes[order])[:-1] - share * len(bags)).argmin()

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mipl_runtime._internal.bags import UNKNOWN, Bags
+from mipl_runtime._internal.bags import UNKNOWN, Bags, check_spelling
 from mipl_runtime._internal.errors import InputError, naming
 from mipl_runtime._internal.generators.settings import Generator
 from mipl_runtime._internal.readers.images import find_images, read_images
 
 
-class Annotation(NamedTuple):
+class _Annotation(NamedTuple):
     """What is known of one image."""
 
     image: str  # its path from the folder
@@ -25,13 +25,15 @@ class Annotation(NamedTuple):
 
 def annotate_images(
     folder: Path, table: Path | None = None, exclude: Sequence[str] = (), group_pattern: str | None = None
-) -> list[Annotation]:
+) -> list[_Annotation]:
     """From `table`, else by class folder. Images that all lie in `folder` itself get no candidates."""
     images = find_images(folder)
     exclude = [name.rstrip("/") for name in exclude]
     if unknown := set(exclude) - set(map(_class_folder, images)):
         raise InputError(f"{folder}: has no folder of images named {min(unknown)!r} to exclude")
-    annotations = [Annotation(image, []) for image in images] if table is None else _from_sheet(table, images)
+    annotations = (
+        [_Annotation(image, []) for image in images] if table is None else _from_sheet(table, images)
+    )
     annotations = [entry for entry in annotations if _class_folder(entry.image) not in exclude]
     with naming(folder):
         if not annotations:
@@ -47,7 +49,7 @@ def annotate_images(
 
 def image_bags(
     folder: Path,
-    annotations: Sequence[Annotation],
+    annotations: Sequence[_Annotation],
     generator: Generator,
     jobs: int | None = None,
     device: str = "auto",
@@ -69,25 +71,29 @@ def image_bags(
     )
 
 
-def _from_sheet(path: Path, images: Sequence[str]) -> list[Annotation]:
-    from mipl_runtime._internal.readers.sheet import read_sheet
+def _from_sheet(path: Path, images: Sequence[str]) -> list[_Annotation]:
+    from mipl_runtime._internal.readers.sheet import check_learnable, read_sheet
 
-    return [Annotation(image, **vars(entry)) for image, entry in read_sheet(path, images).items()]
+    entries = read_sheet(path, images)
+    with naming(path):
+        check_learnable(entries.values())
+    return [_Annotation(image, **vars(entry)) for image, entry in entries.items()]
 
 
 def _class_folder(image: str) -> str:
     return image.partition("/")[0] if "/" in image else ""
 
 
-def _by_class_folder(images: Sequence[str]) -> list[Annotation]:
+def _by_class_folder(images: Sequence[str]) -> list[_Annotation]:
     labels = [_class_folder(image) for image in images]
     if "" in labels:
-        raise InputError(f"{images[labels.index('')]} is in no class folder: move it, or give --candidates")
+        raise InputError(f"{images[labels.index('')]} is in no class folder: move it, or give --labels")
     if len(set(labels)) < 2:
         raise InputError(
             f"its only class folder is {labels[0]!r}: give the folder that has one for each class"
         )
-    return [Annotation(image, [label], label) for image, label in zip(images, labels, strict=True)]
+    check_spelling(set(labels), "class folders")
+    return [_Annotation(image, [label], label) for image, label in zip(images, labels, strict=True)]
 
 
 def _group(image: str, pattern: str) -> str:
@@ -97,4 +103,6 @@ def _group(image: str, pattern: str) -> str:
         raise InputError(f"--group-pattern is not a regular expression ({error})") from None
     if match is None:
         raise InputError(f"--group-pattern does not match {image}")
-    return match[1 if match.lastindex else 0] or ""
+    if not (group := match[1 if match.re.groups else 0]):
+        raise InputError(f"--group-pattern, or its first bracket, finds no text in {image}")
+    return group

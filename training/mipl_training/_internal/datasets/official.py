@@ -20,20 +20,22 @@ class Shape(NamedTuple):
     classes: int
 
 
-class OfficialSet(NamedTuple):
+class _OfficialSet(NamedTuple):
     archive: str  # without ".zip"
     family: str  # how the bag file's name starts, in lower case
     variant: str  # and how it ends
     shape: Shape  # from Table I of the paper; the archives have no published checksum
 
 
-def _crc(generator: str, instances: int, features: int) -> OfficialSet:
-    return OfficialSet(f"CRC-MIPL-{generator}", "crc", generator.lower(), Shape(7000, instances, features, 7))
+def _crc(generator: str, instances: int, features: int) -> _OfficialSet:
+    return _OfficialSet(
+        f"CRC-MIPL-{generator}", "crc", generator.lower(), Shape(7000, instances, features, 7)
+    )
 
 
-def _benchmark(name: str, shape: Shape) -> dict[str, OfficialSet]:
+def _benchmark(name: str, shape: Shape) -> dict[str, _OfficialSet]:
     return {
-        f"{name.lower()}-r{r}": OfficialSet(f"{name}_MIPL", name.lower(), f"r{r}", shape) for r in (1, 2, 3)
+        f"{name.lower()}-r{r}": _OfficialSet(f"{name}_MIPL", name.lower(), f"r{r}", shape) for r in (1, 2, 3)
     }
 
 
@@ -56,7 +58,7 @@ def status(name: str) -> str | None:
     return "archive" if (data_folder() / f"{SETS[name].archive}.zip").is_file() else None
 
 
-def _find_unpacked(entry: OfficialSet) -> Path | None:
+def _find_unpacked(entry: _OfficialSet) -> Path | None:
     """By search, since the archives' inner folders and file names vary.
 
     In its own archive's folder a file needs only the right ending, or to be the only one where the archive

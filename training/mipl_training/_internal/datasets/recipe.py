@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mipl_runtime._internal.arrays import Indices, Texts, as_numbers, offsets_from_sizes
-from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.bags import Bags, check_spelling
 from mipl_runtime._internal.errors import InputError
 
 
@@ -43,6 +43,7 @@ def benchmark_bags(
             f"labels must have shape [{len(rows)}], one for each instance, not {list(labels.shape)}"
         )
     names, codes = np.unique(labels, return_inverse=True)
+    check_spelling(names.tolist(), "labels")
     if unknown := [name for name in reserved if name not in names]:
         raise InputError(
             f"no instance has the reserved label {unknown[0]!r}: the labels are {names[:30].tolist()}"

@@ -1,11 +1,12 @@
 """Labelled instances, from which benchmark bags are built."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from mipl_runtime._internal.arrays import Texts
+from mipl_runtime._internal.arrays import Texts, as_integers
 from mipl_runtime._internal.errors import InputError, naming
 from mipl_runtime._internal.files import open_input
 from mipl_runtime._internal.readers.npz import read_arrays
@@ -41,7 +42,11 @@ def _instance_arrays(path: Path, exclude: Sequence[str]) -> tuple[np.ndarray, Te
         arrays = read_arrays(file, required=("instances", "labels"), optional=("offsets",))
         if "offsets" in arrays:
             raise InputError("already holds bags, so --reserved does not apply")
-    instances, labels = arrays["instances"], arrays["labels"]
-    if labels.dtype.kind == "f" and (labels == np.rint(labels)).all():
-        labels = labels.astype(np.int64)
-    return instances.reshape(len(instances), -1) if instances.ndim > 2 else instances, labels.astype(np.str_)
+        instances, labels = arrays["instances"], arrays["labels"]
+        if labels.dtype.kind == "f":
+            labels = as_integers(labels, "labels", "[N]")
+        elif labels.dtype.kind == "S":
+            labels = np.strings.decode(labels, "utf-8", "backslashreplace")
+    if instances.ndim > 2:
+        instances = instances.reshape(len(instances), math.prod(instances.shape[1:]))
+    return instances, labels.astype(np.str_)

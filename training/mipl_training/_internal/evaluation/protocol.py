@@ -19,12 +19,12 @@ from mipl_training._internal.evaluation.variants import Variant
 from mipl_training._internal.run import fingerprint
 from mipl_training._internal.run_folder import write_json
 
-Record = dict[str, Any]  # one method on one split
+_Record = dict[str, Any]  # one method on one split
 
 
 def evaluate(
     dataset: Dataset, variants: list[Variant], split_count: int, device: torch.device, folder: Path
-) -> dict[str, list[Record]]:
+) -> dict[str, list[_Record]]:
     """Each variant's records, by split."""
     splits = [dataset.split(number) for number in range(1, split_count + 1)]
     keys = [(fingerprint(training), fingerprint(test, labels=True)) for training, test in splits]
@@ -54,7 +54,7 @@ def evaluate(
     return {name: [_read_record(path) for path in files] for name, files in paths.items()}
 
 
-def _record(job: Job, outcome: Outcome, device: torch.device) -> Record:
+def _record(job: Job, outcome: Outcome, device: torch.device) -> _Record:
     probabilities, labels = metrics.labelled(outcome.probabilities, job.test)
     return {
         **metrics.score(outcome.probabilities, job.test),
@@ -67,9 +67,9 @@ def _record(job: Job, outcome: Outcome, device: torch.device) -> Record:
     }
 
 
-def _read_record(path: Path) -> Record:
+def _read_record(path: Path) -> _Record:
     try:
-        record: Record = json.loads(path.read_bytes())
+        record: _Record = json.loads(path.read_bytes())
     except ValueError:
         raise InputError(f"{path}: is damaged: delete it, and that split is trained again") from None
     return record

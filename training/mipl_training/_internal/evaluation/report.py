@@ -15,7 +15,7 @@ from mipl_training._internal.evaluation import figures
 from mipl_training._internal.evaluation.summary import SIGNIFICANCE, DatasetResult
 from mipl_training._internal.run_folder import write_json
 
-RESULTS_VERSION = 1
+_RESULTS_VERSION = 1
 
 
 def table(result: DatasetResult) -> str:
@@ -40,7 +40,9 @@ def table(result: DatasetResult) -> str:
 
 
 def write_report(results: list[DatasetResult], folder: Path) -> None:
-    write_json(folder / "results.json", {"version": RESULTS_VERSION, "data_sets": list(map(asdict, results))})
+    write_json(
+        folder / "results.json", {"version": _RESULTS_VERSION, "data_sets": list(map(asdict, results))}
+    )
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )

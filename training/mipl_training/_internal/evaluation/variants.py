@@ -18,7 +18,7 @@ class Variant:
 def parse_variant(text: str) -> Variant:
     method, _, listed = text.partition(":")
     check_method(method)
-    types = get_type_hints(Settings)
+    types = {name: kind for name, kind in get_type_hints(Settings).items() if name != "method"}
     chosen = {}
     for entry in filter(None, listed.split(",")):
         name, _, value = entry.strip().partition("=")
