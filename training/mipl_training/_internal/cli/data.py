@@ -53,7 +53,7 @@ def _list_sets() -> None:
 def inspect(
     data: Annotated[str, typer.Argument(help=f"{DATA_HELP} Or a named set.")], *, reading: dict[str, Any]
 ) -> None:
-    """Describe bags as Table I of the paper does, and list every problem. Exits with 2 if a bag cannot be used.
+    """Describe bags, and list every problem. Exits with 2 if a bag cannot be used.
 
     Example: mipl-data inspect digits
     """
@@ -94,7 +94,9 @@ def build(
     ] = None,
     exclude: Annotated[
         list[str] | None,
-        typer.Option(help="A class folder, or a column of instances, to leave out. Repeatable."),
+        typer.Option(
+            metavar="NAME", help="A class folder, or a column of instances, to leave out. Repeatable."
+        ),
     ] = None,
     settings: Annotated[
         list[str] | None,
@@ -118,7 +120,7 @@ def build(
         DeviceName | None, typer.Option(help="For the timm generator. By default auto.")
     ] = None,
 ) -> None:
-    """Make a bag file from images, from labelled instances, or from bags that need new candidates.
+    """Make a bag file. The source is images, labelled instances, or bags that need new candidates.
 
     \b
     Example, where tiles/ has a folder of images for each class:

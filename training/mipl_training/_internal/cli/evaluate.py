@@ -22,8 +22,9 @@ def evaluate(
     method: Annotated[
         list[str] | None,
         typer.Option(
+            metavar="METHOD",
             help=f"One of {', '.join(defaults.METHODS)}. By default promipl. Repeat it to compare. "
-            "A method may bring settings: promipl:entropy-weight=0,epochs=50."
+            "A method may bring settings: promipl:entropy-weight=0,epochs=50.",
         ),
     ] = None,
     splits: Annotated[int, typer.Option(min=1, help="How many splits to run, from the first.")] = 10,
