@@ -91,7 +91,9 @@ COMMANDS = {
     "mipl-eval": "mipl_training._internal.cli.evaluate",
     "mipl-data": "mipl_training._internal.cli.data",
     "mipl-export": "mipl_export._internal.cli",
-    "mipl-infer": "mipl_runtime._internal.cli",
+    "mipl-compare": "mipl_export._internal.compare_cli",
+    "mipl-serve": "mipl_runtime._internal.serving.cli",
+    "mipl-infer": "mipl_runtime._internal.inference.cli",
 }
 
 

@@ -1,1 +1,1 @@
-"""Checkpoints to ONNX and TensorRT, checked against PyTorch. The interface is `mipl-export`."""
+"""Checkpoints to ONNX and TensorRT, checked against PyTorch. The interface is `mipl-export` and `mipl-compare`."""

@@ -135,7 +135,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, module, generator, extr
 
 
 def test_the_commands_start_without_the_heavy_libraries():
-    script = "import sys, mipl_runtime._internal.cli, mipl_training._internal.cli.data; print(*sys.modules)"
+    script = "import sys, mipl_runtime._internal.inference.cli, mipl_training._internal.cli.data; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     heavy = {"torch", "timm", "PIL", "skimage", "pywt", "joblib", "scipy", "pandas", "sklearn", "tqdm"}
     assert "mipl_runtime._internal.readers.images" in loaded.split()

@@ -26,7 +26,7 @@ def checkpoint(exported, command):
 
 def without_torch(module, *arguments, **options):
     """mipl-infer must also do without the onnx package, which is too slow to import. ml_dtypes stands for it."""
-    absent = ["torch", "ml_dtypes"] if module == "mipl_runtime._internal.cli" else ["torch"]
+    absent = ["torch", "ml_dtypes"] if module == "mipl_runtime._internal.inference.cli" else ["torch"]
     program = f"import sys; sys.modules.update(dict.fromkeys({absent})); from {module} import main; main()"
     command = [sys.executable, "-c", program, *arguments]
     return subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False, **options)
@@ -72,7 +72,7 @@ def test_ids_stay_text(checkpoint, command):
 def test_a_terminal_gets_a_short_table_and_needs_no_torch(checkpoint):
     replace(BAGS, ids=np.array(["\x1b[2J", *BAGS.ids[1:]])).save("bags.npz")
     screen, terminal = pty.openpty()
-    assert without_torch("mipl_runtime._internal.cli", "bags.npz", stdout=terminal).returncode == 0
+    assert without_torch("mipl_runtime._internal.inference.cli", "bags.npz", stdout=terminal).returncode == 0
     lines = os.read(screen, 10_000).decode().splitlines()
     assert lines[0].split() == ["id", "label", "confidence"]
     assert lines[1].startswith(r"\x1b[2J")
@@ -82,11 +82,11 @@ def test_a_terminal_gets_a_short_table_and_needs_no_torch(checkpoint):
 def test_a_closed_pipe_and_a_full_disk_end_cleanly(checkpoint):
     reader, writer = os.pipe()
     os.close(reader)
-    closed = without_torch("mipl_runtime._internal.cli", "bags.npz", stdout=writer)
+    closed = without_torch("mipl_runtime._internal.inference.cli", "bags.npz", stdout=writer)
     assert (closed.returncode != 0, closed.stderr) == (True, "")
     with Path("/dev/full").open("w") as full:
         assert (
-            without_torch("mipl_runtime._internal.cli", "bags.npz", stdout=full).stderr
+            without_torch("mipl_runtime._internal.inference.cli", "bags.npz", stdout=full).stderr
             == "error: standard output: No space left on device\n"
         )
 

@@ -3,9 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import map_coordinates
 
 from mipl_training._internal import metrics
-from mipl_training._internal.methods.promipl_plus import fit_temperature, shift_images
+from mipl_training._internal.methods.promipl_plus import distort_images, fit_temperature
 from mipl_training._internal.noise import Noise
 from tests.support import CPU, make_bags, run_epochs, same_weights, start_trainer
 
@@ -84,11 +85,15 @@ def test_calibration_mends_an_overfitted_model():
     assert errors[1] < errors[0] / 2
 
 
-def test_images_move_by_up_to_the_limit_along_each_axis():
-    images = torch.zeros(400, 28, 28)
-    images[:, 10, 20] = 1
-    moved = shift_images(images.flatten(1), 2, Noise(0, 0, CPU))
-    assert (moved.sum(dim=1) == 1).all()
-    assert {divmod(at, 28) for at in moved.argmax(dim=1).tolist()} == {
-        (y, x) for y in range(8, 13) for x in range(18, 23)
-    }
+def test_images_are_sampled_at_an_affine_map_of_their_pixels():
+    rows, columns = np.indices((28, 28))
+    images = np.random.default_rng(0).random((20, 28, 28), np.float32)
+    distorted = distort_images(torch.tensor(images).flatten(1), 2, Noise(0, 0, CPU)).view(20, 28, 28)
+    same = Noise(0, 0, CPU)
+    maps, shifts = np.eye(2) + 0.15 * same.uniform(20, 2, 2).numpy(), 2 * same.uniform(20, 2, 1).numpy()
+    assert 1.5 < shifts.max() <= 2
+    assert -2 <= shifts.min() < -1.5
+    for image, result, linear, shift in zip(images, distorted, maps, shifts, strict=True):
+        x, y = linear @ (np.stack([columns.ravel(), rows.ravel()]) - 13.5) + shift + 13.5
+        expected = map_coordinates(image, [y, x], order=1, mode="nearest")
+        np.testing.assert_allclose(result.flatten(), expected, atol=1e-4)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mipl_runtime._internal.arrays import offsets_from_sizes
+from mipl_runtime._internal.arrays import Floats, Indices, Mask, offsets_from_sizes
 from mipl_runtime._internal.model_file import Probes
 from mipl_training._internal.checkpoint import Checkpoint
 from mipl_training._internal.methods.attention import AttentionModel
@@ -39,6 +39,10 @@ def _make_probes(checkpoint: Checkpoint, sizes: tuple[int, ...], seed: int) -> P
     candidates = random.random((len(sizes), architecture.class_count)) < 0.4
     candidates[np.arange(len(sizes)), random.integers(architecture.class_count, size=len(sizes))] = True
     candidates[len(_STORED_SIZES) // 2] = True
+    return probes_for(checkpoint, instances, offsets, candidates)
+
+
+def probes_for(checkpoint: Checkpoint, instances: Floats, offsets: Indices, candidates: Mask) -> Probes:
     expected = checkpoint.predict(instances, offsets, candidates=candidates)
     assert expected.posterior is not None
     return Probes(instances, offsets, candidates, expected.probabilities, expected.posterior)

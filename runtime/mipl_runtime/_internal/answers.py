@@ -1,6 +1,7 @@
 """Everything that is said about each bag, as named columns in the input's order."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,104 +9,162 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mipl_runtime._internal import batching
-from mipl_runtime._internal.arrays import Floats, Mask
-from mipl_runtime._internal.bags import Bags, Skipped, naming_bags
+from mipl_runtime._internal.arrays import Floats, Indices, Mask, Texts
+from mipl_runtime._internal.bags import UNKNOWN, Bags, Skipped, naming_bags
 from mipl_runtime._internal.errors import BagError, InputError
-from mipl_runtime._internal.from_files import CHUNK_VALUES, join
-from mipl_runtime._internal.prediction import Prediction
+from mipl_runtime._internal.from_files import CHUNK_VALUES
+from mipl_runtime._internal.heat_maps import HeatMaps
+from mipl_runtime._internal.prediction import Prediction, join_predictions
 from mipl_runtime._internal.readers.screening import kept_positions, skip
 
-Columns = dict[str, NDArray[Any]]  # [B] each, or [B, k], or [B, TOP_COUNT]
+Columns = dict[str, NDArray[Any]]  # [B] each, or [B, k], or [B, _TOP_COUNT]
 
-TOP_COUNT = 5
+_TOP_COUNT = 5
+_NO_PREDICTION = Prediction(np.empty((0, 0), np.float32), np.empty(0, np.int64), None, None, "", "")
 
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    bags: Bags  # those that were classified
+    """Holds no instances, so it is cheap to keep and to send."""
+
+    ids: Texts  # of the bags that were classified
+    candidates: Mask | None
+    labels: Indices | None  # the true ones
     prediction: Prediction
     top: Columns  # empty unless explained
+    skipped: tuple[Skipped, ...]
+    seconds: float
+    heat_maps: int
+    files: Texts | None = None  # for each bag, skipped or not, if they come from several
 
     def columns(
         self, classes: Sequence[str], label_sets: Mask | None = None, *, errors: bool = False
     ) -> Columns:
         """With `errors`, the skipped bags have their rows too: empty, but for the reason."""
-        names, bags, prediction = np.array(classes, np.str_), self.bags, self.prediction
+        names, prediction = np.array(classes, np.str_), self.prediction
         columns: Columns = {
-            "id": bags.ids,
+            "id": self.ids,
             "label": names[prediction.labels],
             "confidence": prediction.probabilities.max(axis=1),
             "probabilities": prediction.probabilities,
         }
-        if prediction.posterior is not None and bags.candidates is not None:
+        if prediction.posterior is not None and self.candidates is not None:
             columns["candidate"] = names[prediction.posterior.argmax(axis=1)]
-            columns["doubted"] = ~bags.candidates[np.arange(len(bags)), prediction.labels]
+            columns["doubted"] = ~self.candidates[np.arange(len(self.ids)), prediction.labels]
             columns["posterior"] = prediction.posterior
         if label_sets is not None:
             columns["label_set"] = label_sets
         columns |= self.top
-        return _with_skipped(columns, bags.skipped) if errors else columns
+        if errors:
+            columns = _with_skipped(columns, self.skipped)
+        return columns if self.files is None else columns | {"file": self.files}
 
 
 def answer(
-    predict: Callable[..., Prediction],
-    bags: Bags,
-    *,
-    explain: Callable[[Bags, int, Floats], None] | None = None,
-    skip_bad: bool = False,
+    predict: Callable[..., Prediction], bags: Bags, *, maps: HeatMaps | None = None, skip_bad: bool = False
 ) -> Answers:
-    """`explain` is shown each bag's attention, which is then dropped but for its top instances."""
-    parts, tops, failed = [], [], {}
-    budget = max(1, CHUNK_VALUES // bags.width) if explain or skip_bad else len(bags.instances)
-    pending = [chunk for chunk, _ in batching.chunks(bags.offsets, budget)][::-1]
-    while pending:
-        chunk = pending.pop()
-        offsets = bags.offsets[chunk.start : chunk.stop + 1]
-        local = offsets - offsets[0]
-        candidates = None if bags.candidates is None else bags.candidates[chunk]
-        try:
-            part = predict(
-                bags.instances[offsets[0] : offsets[-1]],
-                local,
-                candidates=candidates,
-                attention=bool(explain),
-            )
-        except BagError as error:
-            if not skip_bad:
-                with naming_bags(bags.ids[chunk]):
-                    raise
-            bad = chunk.start + error.bag
-            failed[bad] = error.cause
-            pending += [
-                rest
-                for rest in (slice(bad + 1, chunk.stop), slice(chunk.start, bad))
-                if rest.stop > rest.start
-            ]
-            continue
-        if explain and part.attention is not None:
-            for index, weights in enumerate(np.split(part.attention, local[1:-1])):
+    """With `maps`, each bag's attention is drawn, and then dropped but for its top instances."""
+    start, parts, tops = time.perf_counter(), [], []
+    failed: dict[int, str] = {}
+    for chunk, part in _predict_chunks(predict, bags, maps is not None, failed if skip_bad else None):
+        if maps is not None and part.attention is not None:
+            bounds = bags.offsets[chunk.start + 1 : chunk.stop] - bags.offsets[chunk.start]
+            for index, weights in enumerate(np.split(part.attention, bounds)):
                 head = min(part.labels[index], weights.shape[1] - 1)  # the predicted class's, if it has one
-                weights = weights[:, head]
-                explain(bags, chunk.start + index, weights)
-                tops.append(_top(weights))
+                maps.draw(bags, chunk.start + index, weights[:, head])
+                tops.append(_top(weights[:, head]))
         parts.append(replace(part, attention=None))
-
     bags = skip(bags, failed)
-    if not parts:
-        raise InputError(
-            f"none of its bags can be used; the first, {bags.skipped[0].id!r}, {bags.skipped[0].reason}"
-        )
     top = {
         name: np.stack(column)
         for name, column in zip(("top_instances", "top_weights"), zip(*tops, strict=True), strict=False)
     }
-    return Answers(bags, join(parts), top)
+    return Answers(
+        bags.ids,
+        bags.candidates,
+        bags.labels,
+        join_predictions(parts) if parts else _NO_PREDICTION,
+        top,
+        bags.skipped,
+        time.perf_counter() - start,
+        0 if maps is None else maps.count,
+    )
+
+
+def join_answers(parts: Sequence[Answers]) -> Answers:
+    """One after another. Beside bags with candidates, those without have every class as one."""
+    skipped: list[Skipped] = []
+    first = 0
+    for part in parts:
+        skipped += (entry._replace(position=first + entry.position) for entry in part.skipped)
+        first += len(part.ids) + len(part.skipped)
+    sound = [part for part in parts if len(part.ids)]
+    if not sound:
+        raise InputError(f"none of its bags can be used; the first, {skipped[0].id!r}, {skipped[0].reason}")
+    if len(parts) == 1:
+        return parts[0]
+
+    predictions = [part.prediction for part in sound]
+    candidates = labels = None
+    if any(part.candidates is not None for part in sound):
+        candidates = np.concatenate(
+            [
+                np.ones(part.prediction.probabilities.shape, np.bool_)
+                if part.candidates is None
+                else part.candidates
+                for part in sound
+            ]
+        )
+        predictions = [
+            replace(part, posterior=part.probabilities) if part.posterior is None else part
+            for part in predictions
+        ]
+    if any(part.labels is not None for part in sound):
+        labels = np.concatenate(
+            [np.full(len(part.ids), UNKNOWN) if part.labels is None else part.labels for part in sound]
+        )
+    files = [part.files for part in parts if part.files is not None]
+    return Answers(
+        np.concatenate([part.ids for part in sound]),
+        candidates,
+        labels,
+        join_predictions(predictions),
+        {name: np.concatenate([part.top[name] for part in sound]) for name in sound[0].top},
+        tuple(skipped),
+        sum(part.seconds for part in parts),
+        sum(part.heat_maps for part in parts),
+        np.concatenate(files) if files else None,
+    )
+
+
+def _predict_chunks(
+    predict: Callable[..., Prediction], bags: Bags, attention: bool, failed: dict[int, str] | None
+) -> Iterator[tuple[slice, Prediction]]:
+    """In order. A bag that the model refuses goes into `failed`, or raises if that is None."""
+    # Chunks bound the attention that is held, and the work that a refusal wastes.
+    budget = max(1, CHUNK_VALUES // bags.width) if attention or failed is not None else len(bags.instances)
+    pending = [chunk for chunk, _ in batching.chunks(bags.offsets, budget)][::-1]
+    while pending:
+        chunk = pending.pop()
+        offsets = bags.offsets[chunk.start : chunk.stop + 1]
+        instances = bags.instances[offsets[0] : offsets[-1]]
+        candidates = None if bags.candidates is None else bags.candidates[chunk]
+        try:
+            yield chunk, predict(instances, offsets - offsets[0], candidates=candidates, attention=attention)
+        except BagError as error:
+            if failed is None:
+                with naming_bags(bags.ids[chunk]):
+                    raise
+            bad = chunk.start + error.bag
+            failed[bad] = error.cause
+            rests = (slice(bad + 1, chunk.stop), slice(chunk.start, bad))
+            pending += [rest for rest in rests if rest.stop > rest.start]
 
 
 def _top(weights: Floats) -> tuple[NDArray[Any], Floats]:
     """Positions within the bag and their weights, heaviest first. A small bag is padded with -1 and 0."""
-    order = np.argsort(-weights, kind="stable")[:TOP_COUNT]
-    padding = (0, TOP_COUNT - len(order))
+    order = np.argsort(-weights, kind="stable")[:_TOP_COUNT]
+    padding = (0, _TOP_COUNT - len(order))
     return np.pad(order, padding, constant_values=-1), np.pad(weights[order], padding)
 
 

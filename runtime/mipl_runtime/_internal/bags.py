@@ -49,17 +49,8 @@ class Bags:
         """Check and convert the arrays of a bag file, by their names there. Ids default to positions."""
         bags = assemble(instances, offsets, **optional)
         with naming_bags(bags.ids):
-            bags.check()
+            check(bags)
         return bags
-
-    def check(self) -> None:
-        """Raise `BagError` for the first bag that cannot be used. Files on disk are checked as they are read."""
-        if isinstance(self.instances, FileRows):
-            arrays.check_offsets(self.offsets, len(self.instances))
-        else:
-            arrays.check_instances(self.instances, self.offsets)
-        if self.candidates is not None:
-            arrays.check_candidates(self.candidates, len(self))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -134,7 +125,7 @@ class Bags:
 
 
 def assemble(instances: ArrayLike | FileRows, offsets: ArrayLike, **optional: ArrayLike | None) -> Bags:
-    """Arrays that fit together, within the limits. Single bags may still be bad, which `Bags.check` finds."""
+    """Arrays that fit together, within the limits. Single bags may still be bad, which `check` finds."""
     if unknown := optional.keys() - OPTIONAL_ARRAYS:
         raise TypeError(f"bags have no array {min(unknown)!r}, only {', '.join(OPTIONAL_ARRAYS)}")
     given = {name: array for name, array in optional.items() if array is not None}
@@ -170,6 +161,16 @@ def assemble(instances: ArrayLike | FileRows, offsets: ArrayLike, **optional: Ar
         if fields["coords"].shape != (len(rows), 2):
             raise InputError(f"coords must have shape {[len(rows), 2]}, not {list(fields['coords'].shape)}")
     return Bags(rows, bounds, **fields)
+
+
+def check(bags: Bags) -> None:
+    """Raise `BagError` for the first bag that cannot be used. Files on disk are checked as they are read."""
+    if isinstance(bags.instances, FileRows):
+        arrays.check_offsets(bags.offsets, len(bags.instances))
+    else:
+        arrays.check_instances(bags.instances, bags.offsets)
+    if bags.candidates is not None:
+        arrays.check_candidates(bags.candidates, len(bags))
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Predicting for bags that stay on disk, a bounded chunk of them at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from mipl_runtime._internal import arrays, batching
 from mipl_runtime._internal.errors import BagError
 from mipl_runtime._internal.file_rows import FileRows
-from mipl_runtime._internal.prediction import Prediction
+from mipl_runtime._internal.prediction import Prediction, join_predictions
 
 Predict = Callable[[Any, ArrayLike, ArrayLike | None, bool], Prediction]
 
@@ -43,16 +43,4 @@ def predict_from_files(
             )
         except BagError as error:
             raise BagError(bags.start + error.bag, error.cause) from None
-    return join(parts) if parts else predict(np.asarray(rows), bounds, mask, attention)
-
-
-def join(parts: Sequence[Prediction]) -> Prediction:
-    def joined(name: str) -> Any:
-        values = [getattr(part, name) for part in parts]
-        if isinstance(values[0], str):
-            return " and ".join(dict.fromkeys(word for value in values for word in value.split(" and ")))
-        return values[0] if values[0] is None or len(values) == 1 else np.concatenate(values)
-
-    return Prediction(
-        *map(joined, ("probabilities", "labels", "posterior", "attention", "backend", "device"))
-    )
+    return join_predictions(parts) if parts else predict(np.asarray(rows), bounds, mask, attention)

@@ -2,6 +2,7 @@
 
 import hashlib
 import warnings
+from collections import Counter
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -40,15 +41,24 @@ def rasterise(coords: NDArray[Any], weights: Floats) -> tuple[NDArray[np.float64
     return grid, side
 
 
+def file_stem(name: str) -> str:
+    """An id is the user's text, so it may hold slashes or be very long."""
+    stem = quote(name, safe=" ", errors="replace")
+    if len(stem) > _MAX_NAME:
+        return f"{stem[:_MAX_NAME]}-{hashlib.sha256(stem.encode()).hexdigest()[:8]}"
+    return stem
+
+
 class HeatMaps:
-    """Writes a PNG for each bag that has coords, named by its id."""
+    """Writes a PNG for each bag that has coords, named by its id. An id that comes again gets a number.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._names: set[str] = set()
+    `earlier` counts the ids, in lower case, that other processes draw into the same folder.
+    """
 
-    def __len__(self) -> int:
-        return len(self._names)
+    def __init__(self, folder: Path, earlier: dict[str, int]) -> None:
+        self.count = 0
+        self._folder = folder
+        self._seen = Counter(earlier)
 
     def draw(self, bags: Bags, bag: int, weights: Floats) -> None:
         name = str(bags.ids[bag])
@@ -74,15 +84,8 @@ class HeatMaps:
         )
         axes.set_title(printable(name)[:80], parse_math=False, fontsize=9)
         figure.colorbar(image, label="attention, as a multiple of an even share", extend="both", format="%g")
-        with replacing(make_folder(self.folder) / self._file_name(name)) as file:
+        self._seen[name.casefold()] += 1
+        number = f" ({times})" if (times := self._seen[name.casefold()]) > 1 else ""
+        with replacing(make_folder(self._folder) / f"{file_stem(name)}{number}.png") as file:
             figure.savefig(file, format="png", dpi=130)
-
-    def _file_name(self, name: str) -> str:
-        """An id is the user's text, so it may hold slashes, be very long, or come twice."""
-        stem = quote(name, safe=" ", errors="replace")
-        if len(stem) > _MAX_NAME:
-            stem = f"{stem[:_MAX_NAME]}-{hashlib.sha256(stem.encode()).hexdigest()[:8]}"
-        if stem.casefold() in self._names:
-            stem += f"~{len(self._names)}"
-        self._names.add(stem.casefold())
-        return f"{stem}.png"
+        self.count += 1

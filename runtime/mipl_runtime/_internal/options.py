@@ -2,13 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.bags import Skipped
 from mipl_runtime._internal.console import say
 
 Command = Callable[..., None]
@@ -59,8 +59,8 @@ _SKIP_BAD = Annotated[bool | None, typer.Option("--skip-bad", help="Go on withou
 with_reading = with_options("reading", READING | {"skip_bad": _SKIP_BAD})  # the keywords of `read_bags`
 
 
-def report_skipped(bags: Bags) -> None:
-    for entry in bags.skipped[:_NAMED_BAGS]:
+def report_skipped(skipped: Sequence[Skipped]) -> None:
+    for entry in skipped[:_NAMED_BAGS]:
         say(f"skipped bag {entry.id!r}: {entry.reason}")
-    if bags.skipped[_NAMED_BAGS:]:
-        say(f"skipped {len(bags.skipped):,} bags in all; mipl-data inspect lists them")
+    if skipped[_NAMED_BAGS:]:
+        say(f"skipped {len(skipped):,} bags in all; mipl-data inspect lists them")

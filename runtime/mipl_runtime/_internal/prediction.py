@@ -1,7 +1,8 @@
 """What `predict` returns, and what a backend is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,3 +39,15 @@ def check_finite(*results: Floats | None) -> None:
     for result in results:
         if result is not None and not (finite := np.isfinite(result)).all():
             raise BagError(int(finite.all(axis=1).argmin()), OVERFLOWS)
+
+
+def join_predictions(parts: Sequence[Prediction]) -> Prediction:
+    def joined(name: str) -> Any:
+        values = [getattr(part, name) for part in parts]
+        if isinstance(values[0], str):
+            return " and ".join(dict.fromkeys(word for value in values for word in value.split(" and ")))
+        return values[0] if values[0] is None or len(values) == 1 else np.concatenate(values)
+
+    return Prediction(
+        *map(joined, ("probabilities", "labels", "posterior", "attention", "backend", "device"))
+    )

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from mipl_runtime._internal.answers import Columns
-from mipl_runtime._internal.console import printable
+from mipl_runtime._internal.console import aligned
 from mipl_runtime._internal.errors import InputError, needing
 from mipl_runtime._internal.files import replacing
 
@@ -41,7 +41,7 @@ def _chunks(columns: Columns, classes: Sequence[str], size: int = _CHUNK) -> Ite
             else:
                 cells[name] = column.tolist()
         for row, error in enumerate(cells.get("error", ())):
-            for name in cells.keys() - {"id", "error"} if error else ("error",):
+            for name in cells.keys() - {"id", "error", "file"} if error else ("error",):
                 cells[name][row] = None
         yield cells
 
@@ -135,10 +135,9 @@ def write_results(path: Path, columns: Columns, classes: Sequence[str]) -> None:
 def table(columns: Columns, classes: Sequence[str]) -> str:
     cells = next(_chunks(columns, classes, _TABLE_ROWS))
     cells["confidence"] = [value and f"{value:.3f}" for value in cells["confidence"]]
-    shown = ("id", "label", "confidence", "candidate", "label_set", "top_instances", "error")
-    texts = [[name, *(printable(_text(cell)) for cell in cells[name])] for name in shown if name in cells]
-    padded = [[text.ljust(max(map(len, column))) for text in column] for column in texts]
-    lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+    shown = ("id", "label", "confidence", "candidate", "label_set", "top_instances", "error", "file")
+    texts = [[name, *map(_text, cells[name])] for name in shown if name in cells]
+    lines = [aligned(list(zip(*texts, strict=True)))]
     if (more := len(columns["id"]) - _TABLE_ROWS) > 0:
         lines.append(f"... and {more:,} more; -o results.csv writes them all")
     return "\n".join(lines)

@@ -20,6 +20,8 @@ from mipl_runtime._internal.results import write_results
 from mipl_training._internal import metrics, run_folder
 from mipl_training._internal.checkpoint import Checkpoint, load_checkpoint
 from mipl_training._internal.datasets.dataset import Parts
+from mipl_training._internal.ranks import Ranks
+from mipl_training._internal.settings import Settings
 from mipl_training._internal.trainer import Trainer
 
 _SAVE_SECONDS = 1.0  # a kill costs at most this much work, or one epoch
@@ -41,7 +43,14 @@ def fingerprint(bags: Bags, *, labels: bool = False) -> str:
     return digest.hexdigest()
 
 
-def resume_trainer(folder: Path, training: Bags, chosen: dict[str, Any], device: torch.device) -> Trainer:
+def start_trainer(training: Bags, settings: Settings, device: torch.device, ranks: Ranks) -> Trainer:
+    _check_alike(ranks, training, settings, 0)
+    return Trainer(training, settings, device, ranks)
+
+
+def resume_trainer(
+    folder: Path, training: Bags, chosen: dict[str, Any], device: torch.device, ranks: Ranks
+) -> Trainer:
     """The run keeps the settings that it started with. `chosen` may repeat them, but not change them."""
     stopped = load_checkpoint(folder / run_folder.UNFINISHED)
     progress = stopped.progress or {}
@@ -53,7 +62,8 @@ def resume_trainer(folder: Path, training: Bags, chosen: dict[str, Any], device:
     for name, value in (chosen | {"device": device.type}).items():
         if started[name] != value:
             raise InputError(f"{folder}: this run started with {name} {started[name]}, not {value}")
-    trainer = Trainer(training, stopped.model.settings, device)
+    _check_alike(ranks, training, stopped.model.settings, len(progress["losses"]))
+    trainer = Trainer(training, stopped.model.settings, device, ranks)
     trainer.restore(stopped.model.state_dict(), progress)
     return trainer
 
@@ -90,6 +100,11 @@ def complete_run(trainer: Trainer, parts: Parts, folder: Path, record: dict[str,
     run_folder.write_json(folder / run_folder.METRICS, record)
     (folder / run_folder.UNFINISHED).unlink()
     return scores
+
+
+def _check_alike(ranks: Ranks, training: Bags, settings: Settings, epoch: int) -> None:
+    if ranks.size > 1:
+        ranks.check_alike(bags=fingerprint(training), settings=settings, progress=epoch)
 
 
 def _train(trainer: Trainer, checkpoint: Checkpoint, bags: str, path: Path) -> None:

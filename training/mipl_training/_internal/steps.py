@@ -11,7 +11,9 @@ from mipl_runtime._internal import batching
 from mipl_runtime._internal.architecture import Architecture
 from mipl_runtime._internal.arrays import Floats, Indices
 from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.errors import InputError
 from mipl_runtime._internal.file_rows import FileRows, Rows
+from mipl_training._internal.ranks import Ranks
 from mipl_training._internal.settings import Settings
 
 _RESIDENT_BYTES = 512 << 20  # a cohort on disk that is no larger is read once, and kept on the device
@@ -19,7 +21,7 @@ _RESIDENT_BYTES = 512 << 20  # a cohort on disk that is no larger is read once, 
 
 class Step(NamedTuple):
     instances: Tensor  # [rows, d]; rows after offsets[-1] are padding
-    offsets: Tensor  # [B + 1]
+    offsets: Tensor  # [B + 1]; a bag that another rank encodes is empty
     candidates: Tensor  # [B, k]
     label_weights: Tensor  # [B, k]; even over the candidates at first, then as the method leaves them
     bags: Tensor  # [B], positions among the training bags
@@ -46,18 +48,21 @@ def in_chunks(
 class Steps:
     """Deals the bags into steps of one size, in a seeded order, and keeps their label weights."""
 
-    def __init__(self, bags: Bags, settings: Settings, device: torch.device) -> None:
+    def __init__(self, bags: Bags, settings: Settings, device: torch.device, ranks: Ranks) -> None:
         assert bags.candidates is not None
+        self._ranks = ranks
         self._seed = settings.seed
         self._host_sizes = np.minimum(np.diff(bags.offsets), settings.sample_instances or len(bags.instances))
         self.size = bags_per_step(len(bags), settings.batch_size)
         self.count = -(-len(bags) // self.size)
-        self._sizes, self._candidates = (
-            _to_device(self._host_sizes, device),
-            _to_device(bags.candidates, device),
-        )
+        if self.size < ranks.size:
+            raise InputError(
+                f"a step of {self.size} bags cannot be shared by {ranks.size} ranks: raise --batch-size"
+            )
+        self._candidates = _to_device(bags.candidates, device)
         self.label_weights = self._candidates / self._candidates.sum(dim=1, keepdim=True)
         self._order = torch.zeros(self.count, self.size, dtype=torch.int64, device=device)
+        self._sizes = torch.zeros_like(self._order)
         self._cursor = torch.zeros(1, dtype=torch.int64, device=device)
 
     def order(self, epoch: int) -> Indices:
@@ -68,21 +73,25 @@ class Steps:
     def start(self, epoch: int) -> list[int]:
         """Begin an epoch, and return the number of rows to ask `take` for at each of its steps."""
         self._order.copy_(torch.from_numpy(self.order(epoch)), non_blocking=True)
+        sizes = self._own_sizes(epoch)
+        self._sizes.copy_(torch.from_numpy(sizes), non_blocking=True)
         self._cursor.zero_()
-        return self._row_counts(epoch)
+        return list(map(int, sizes.sum(axis=1)))
 
     def take(self, row_count: int) -> Step:
         bags = self._order.index_select(0, self._cursor)[0]
+        offsets = torch.nn.functional.pad(self._sizes.index_select(0, self._cursor)[0].cumsum(0), (1, 0))
         self._cursor += 1
-        offsets = torch.nn.functional.pad(self._sizes[bags].cumsum(0), (1, 0))
         instances = self._gather(bags, offsets, row_count)
         return Step(instances, offsets, self._candidates[bags], self.label_weights[bags], bags)
 
     def put_back(self, step: Step) -> None:
         self.label_weights.index_copy_(0, step.bags, step.label_weights)
 
-    def _row_counts(self, epoch: int) -> list[int]:
-        return list(map(int, self._host_sizes[self.order(epoch)].sum(axis=1)))
+    def _own_sizes(self, epoch: int) -> Indices:
+        """[steps, bags]: the instances that this rank takes of each bag in `order`."""
+        sizes: Indices = self._host_sizes[self.order(epoch)]
+        return sizes if self._ranks.size == 1 else np.stack([self._ranks.share(step) for step in sizes])
 
     def _gather(self, bags: Tensor, offsets: Tensor, row_count: int) -> Tensor:
         raise NotImplementedError
@@ -95,13 +104,17 @@ class ResidentSteps(Steps):
     repeat an instance, and pooling gives them no weight and no gradient.
     """
 
-    def __init__(self, bags: Bags, settings: Settings, device: torch.device, *, padded: bool) -> None:
-        super().__init__(bags, settings, device)
+    def __init__(
+        self, bags: Bags, settings: Settings, device: torch.device, ranks: Ranks, *, padded: bool
+    ) -> None:
+        super().__init__(bags, settings, device, ranks)
         self._instances = _to_device(np.asarray(bags.instances), device)
         self._starts = _to_device(bags.offsets[:-1], device)
         # The order of every epoch follows from the seed, so the fullest step of the whole run is known now.
         self._capacity = (
-            max(max(self._row_counts(epoch)) for epoch in range(settings.epochs)) if padded else None
+            max(int(self._own_sizes(epoch).sum(axis=1).max()) for epoch in range(settings.epochs))
+            if padded
+            else None
         )
 
     def start(self, epoch: int) -> list[int]:
@@ -118,18 +131,20 @@ class ResidentSteps(Steps):
 class FetchedSteps(Steps):
     """The host fetches each step's instances: from their files, or as a random sample of each bag, or both."""
 
-    def __init__(self, bags: Bags, settings: Settings, device: torch.device) -> None:
-        super().__init__(bags, settings, device)
+    def __init__(self, bags: Bags, settings: Settings, device: torch.device, ranks: Ranks) -> None:
+        super().__init__(bags, settings, device, ranks)
         self._bags = bags
 
     def start(self, epoch: int) -> list[int]:
-        self._random = np.random.default_rng([self._seed, epoch, 1])
+        self._random = np.random.default_rng([self._seed, epoch, 1 + self._ranks.own])
         return super().start(epoch)
 
     def _gather(self, bags: Tensor, offsets: Tensor, row_count: int) -> Tensor:
         source, starts = self._bags.instances, self._bags.offsets
         instances: Floats = np.empty((row_count, self._bags.width), np.float32)
         for bag, out in zip(bags.tolist(), np.split(instances, offsets[1:-1].tolist()), strict=True):
+            if not len(out):
+                continue
             rows = np.sort(self._random.choice(starts[bag + 1] - starts[bag], len(out), replace=False))
             if isinstance(source, FileRows):
                 source.read(bag, rows, out)
@@ -138,8 +153,8 @@ class FetchedSteps(Steps):
         return _to_device(instances, offsets.device)
 
 
-def open_steps(bags: Bags, settings: Settings, device: torch.device, *, padded: bool) -> Steps:
+def open_steps(bags: Bags, settings: Settings, device: torch.device, ranks: Ranks, *, padded: bool) -> Steps:
     on_disk = isinstance(bags.instances, FileRows) and bags.instances.nbytes > _RESIDENT_BYTES
     if on_disk or 0 < settings.sample_instances < np.diff(bags.offsets).max():
-        return FetchedSteps(bags, settings, device)
-    return ResidentSteps(bags, settings, device, padded=padded)
+        return FetchedSteps(bags, settings, device, ranks)
+    return ResidentSteps(bags, settings, device, ranks, padded=padded)

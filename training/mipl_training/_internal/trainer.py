@@ -9,18 +9,33 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from mipl_ext.ops import check_device_offsets
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.errors import InputError
+from mipl_training._internal.defaults import ATTENTION_METHODS
 from mipl_training._internal.devices import repeatable
 from mipl_training._internal.methods import model_class
 from mipl_training._internal.methods.model import Model
 from mipl_training._internal.noise import Noise
+from mipl_training._internal.ranks import ALONE, Ranks
 from mipl_training._internal.settings import Settings
-from mipl_training._internal.steps import ResidentSteps, open_steps
+from mipl_training._internal.steps import ResidentSteps, Step, open_steps
 
 _EAGER_STEPS = 3  # before capture, so that the optimiser's state and the libraries' workspaces exist
+
+
+class _Loss(nn.Module):
+    """DistributedDataParallel follows only what `forward` computes."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, step: Step, noise: Noise) -> Tensor:
+        return self.model.loss(step, noise)
 
 
 class Trainer:
@@ -31,7 +46,17 @@ class Trainer:
     CPU the steps of fixed shape that a capture gets.
     """
 
-    def __init__(self, bags: Bags, settings: Settings, device: torch.device, *, padded: bool = False) -> None:
+    def __init__(
+        self,
+        bags: Bags,
+        settings: Settings,
+        device: torch.device,
+        ranks: Ranks = ALONE,
+        *,
+        padded: bool = False,
+    ) -> None:
+        if ranks.size > 1 and settings.method not in ATTENTION_METHODS:
+            raise InputError(f"{settings.method} trains in one process only: run it without torchrun")
         started = time.perf_counter()
         self.settings = settings
         self.losses: list[float] = []  # the mean of each finished epoch
@@ -42,18 +67,22 @@ class Trainer:
             self.model = method(method.plan(settings, bags.width, len(bags.class_names())), settings).to(
                 device
             )
-        captured = device.type == "cuda" and method.capturable
+        self.model.ranks = ranks
+        captured = device.type == "cuda" and method.capturable and ranks.size == 1
         with repeatable():
             self.steps = open_steps(
-                self.model.prepare(self._bags), settings, device, padded=padded or captured
+                self.model.prepare(self._bags), settings, device, ranks, padded=padded or captured
             )
         captured = captured and isinstance(self.steps, ResidentSteps)
         # Another seed than the weights': on a CPU the two would otherwise be the same stream of numbers.
-        self._noise = Noise(settings.seed ^ 0x9E3779B9, settings.dropout, device)
+        self._noise = Noise(settings.seed ^ 0x9E3779B9, settings.dropout, device, ranks)
         self._learning_rate = torch.tensor(float(settings.learning_rate), device=device)
         self._total = torch.zeros((), device=device)
         self.seconds = time.perf_counter() - started
         self._optimiser = self.model.optimiser(self._learning_rate)
+        self._loss: nn.Module = _Loss(self.model)
+        if ranks.size > 1:
+            self._loss = DistributedDataParallel(self._loss)
         self._stream = torch.cuda.Stream(device) if captured else None
         self._graph: torch.cuda.CUDAGraph | None = None
         self._eager_steps = 0
@@ -109,7 +138,7 @@ class Trainer:
             "generator": self._noise.generator.get_state(),
         }
 
-    def restore(self, weights: dict[str, torch.Tensor], progress: dict[str, Any]) -> None:
+    def restore(self, weights: dict[str, Tensor], progress: dict[str, Any]) -> None:
         self.model.load_weights(weights)
         if self._optimiser:
             self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": progress["moments"]})
@@ -122,6 +151,7 @@ class Trainer:
     def _run_epoch(self) -> None:
         self.model.train().start_epoch(self.epoch)
         self._learning_rate.fill_(self.model.learning_rate_at(self.epoch))
+        self._noise.start_epoch(self.epoch)
         self._total.zero_()
         for row_count in self.steps.start(self.epoch):
             if self._stream is None or self._eager_steps < _EAGER_STEPS:
@@ -148,7 +178,7 @@ class Trainer:
 
     def _step(self, row_count: int) -> None:
         step = self.steps.take(row_count)
-        loss = self.model.loss(step, self._noise)
+        loss = self._loss(step, self._noise)
         if self._optimiser:
             loss.backward()
             self._optimiser.step()

@@ -55,6 +55,18 @@ def open_backend(
     return GraphBackend(model, executor, budget)
 
 
+def open_checked(model: ModelFile, name: str, device: str, budget: int | None, engine: Path) -> Backend:
+    """As `open_backend`, once it has passed the model's probes."""
+    backend = open_backend(model, name, device, budget, engine)
+    difference = parity.measure(backend, model.probes)
+    if not difference.allowed(model.precision):
+        raise UnavailableError(
+            f"{name} on {device} is off by {difference.largest:.1e} on the model's probe bags: "
+            "the file is damaged or the backend is faulty, so export again or choose another backend"
+        )
+    return backend
+
+
 def select(model: ModelFile, name: str, device: str, budget: int | None, engine: Path) -> Selection:
     def first_usable(device: str) -> Selection:
         *preferred, last = PREFERENCE[device] if name == "auto" else (name,)
@@ -68,14 +80,7 @@ def select(model: ModelFile, name: str, device: str, budget: int | None, engine:
         return probed(last, device)
 
     def probed(name: str, device: str) -> Selection:
-        backend = open_backend(model, name, device, budget, engine)
-        difference = parity.measure(backend, model.probes)
-        if not difference.allowed(model.precision):
-            raise UnavailableError(
-                f"{name} on {device} is off by {difference.largest:.1e} on the model's probe bags: "
-                "the file is damaged or the backend is faulty, so export again or choose another backend"
-            )
-        return Selection(backend, {device: name})
+        return Selection(open_checked(model, name, device, budget, engine), {device: name})
 
     if device == "cuda" and name == "auto":
         _require_gpu()

@@ -23,7 +23,7 @@ def list_feature_files(folder: Path) -> list[Path]:
     return []
 
 
-def find_feature_files(folder: Path) -> list[Path]:
+def find_feature_files(folder: Path) -> Sequence[Path]:
     files = list_feature_files(folder)
     if not files:
         inner = sorted(
@@ -35,9 +35,15 @@ def find_feature_files(folder: Path) -> list[Path]:
             else "for images, make a bag file with `mipl-data build`"
         )
         raise InputError(f"holds no .h5, .npy or .pt files: {remedy}")
+    return check_distinct(files)
+
+
+def check_distinct(files: Sequence[Path]) -> Sequence[Path]:
     name, count = Counter(path.stem for path in files).most_common(1)[0]
     if count > 1:
-        raise InputError(f"has more than one file for bag {name!r}: keep one kind of file in a folder")
+        raise InputError(
+            f"has more than one file for bag {name!r}: a bag's id is its file's name, so keep one of them"
+        )
     return files
 
 

@@ -101,14 +101,33 @@ def read_images(
     `jobs` is the number of processes, by default one a core. `device` is where a timm encoder runs. With
     `skip_bad`, images that cannot be read go into `skipped` instead of raising.
     """
+    folder, names = locate_images(Path(path), names)
+    bags = generate_bags(folder, names, generator, jobs, device, skip_bad)
+    if not bags:
+        raise InputError(bags.skipped[0].reason)
+    return bags
+
+
+def locate_images(path: Path, names: Sequence[str] | None = None) -> tuple[Path, list[str]]:
+    """A folder, and paths from it."""
+    if not path.is_dir():
+        return path.parent, [path.name]
+    if names is not None and len(names) == 0:
+        raise InputError(f"{path}: no images were chosen")
+    return path, find_images(path) if names is None else list(names)
+
+
+def generate_bags(
+    folder: Path,
+    names: list[str],
+    generator: "Generator | str",
+    jobs: int | None,
+    device: str,
+    skip_bad: bool,
+) -> Bags:
+    """With `skip_bad`, there may be none."""
     from mipl_runtime._internal.generators.settings import Generator, Timm, parse_generator
 
-    folder = Path(path)
-    if not folder.is_dir():
-        folder, names = folder.parent, [folder.name]
-    names = find_images(folder) if names is None else names
-    if not names:
-        raise InputError(f"{folder}: no images were chosen")
     settings = generator if isinstance(generator, Generator) else parse_generator(generator)
     paths = [folder / name for name in names]
     if missing := [file for file in paths if not file.is_file()]:
@@ -124,7 +143,8 @@ def read_images(
     )
     sound = [(name, *bag) for name, bag in zip(names, made, strict=True) if not isinstance(bag, InputError)]
     if not sound:
-        raise InputError(skipped[0].reason)
+        nothing = np.empty((0, 1), np.float32), np.zeros(1, np.int64), np.array([], np.str_)
+        return Bags(*nothing, generator=settings.to_json(), skipped=skipped)
     ids, instances, coords = zip(*sound, strict=True)
     offsets = offsets_from_sizes([len(bag) for bag in instances])
     bags = Bags.from_arrays(

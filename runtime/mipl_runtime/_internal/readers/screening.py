@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mipl_runtime._internal import arrays, batching
-from mipl_runtime._internal.bags import Bags, Skipped
+from mipl_runtime._internal.bags import Bags, Skipped, check
 from mipl_runtime._internal.errors import BagError, InputError, UnavailableError
 from mipl_runtime._internal.file_rows import FileRows
 
@@ -91,7 +91,7 @@ def _check_run(bags: Bags, first: int, stop: int, budget: int) -> None:
     offsets = bags.offsets[first : stop + 1]
     rows = bags.instances[offsets[0] : offsets[-1]]
     candidates = None if bags.candidates is None else bags.candidates[first:stop]
-    Bags(rows, offsets - offsets[0], bags.ids[first:stop], candidates).check()
+    check(Bags(rows, offsets - offsets[0], bags.ids[first:stop], candidates))
     if isinstance(rows, FileRows):
         for start in range(0, len(rows), budget):
             np.asarray(rows[start : start + budget])

@@ -45,7 +45,7 @@ def evaluate(
     variants = [replace(variant, chosen=chosen | variant.chosen) for variant in parsed]
     datasets = [open_dataset(name, **reading) for name in dict.fromkeys(data)]
     for dataset in datasets:  # a mistake should stop the command now, not hours in
-        report_skipped(dataset.bags)
+        report_skipped(dataset.bags.skipped)
         dataset.split(splits)
         for variant in variants:
             with naming(dataset.name):

@@ -48,6 +48,8 @@ def train(
     """Train a model from bags and their candidate sets. docs/methods.md lists the defaults.
 
     Example: mipl-train digits --epochs 50
+
+    On several processes: torchrun --nproc-per-node 2 --no-python mipl-train digits
     """
     split = split or ("1" if test is None else "all")
     chosen = chosen if method is None else chosen | {"method": method}
@@ -59,25 +61,32 @@ def train(
         with naming(data):
             settings = defaults.resolve(training, data, **chosen)
 
-    from mipl_training._internal import devices, run
-    from mipl_training._internal.trainer import Trainer
+    from mipl_training._internal import devices, ranks, run
 
-    target = devices.choose_device(device)
     devices.keep_freed_memory()
-    if resume:
-        trainer = run.resume_trainer(folder, training, chosen, target)
-    else:
-        with naming(data):
-            trainer = Trainer(training, settings, target)
-        folder = run_folder.new_folder(data) if out is None else run_folder.claim_folder(out)
-    method = trainer.settings.method
-    say(
-        f"training {method} on {devices.describe(target)} with {len(training):,} bags of {data}, split {split}"
-    )
-    if trainer.model.architecture.channels:
-        say("instances are taken as 28 x 28 images; if they are not, give --encoder features")
-    record = {"data": data, "split": split, "test": test and str(test), "device": devices.describe(target)}
-    scores = run.complete_run(trainer, parts, folder, record)
+    with ranks.joined(devices.choose_device(device)) as (place, target):
+        if resume:
+            trainer = run.resume_trainer(folder, training, chosen, target, place)
+        else:
+            with naming(data):
+                trainer = run.start_trainer(training, settings, target, place)
+        if place.own > 0:  # the first rank alone speaks and writes
+            trainer.run()
+            return
+        if not resume:
+            folder = run_folder.new_folder(data) if out is None else run_folder.claim_folder(out)
+        method = trainer.settings.method
+        where = devices.describe(target) + (f", {place.size} ranks," if place.size > 1 else "")
+        say(f"training {method} on {where} with {len(training):,} bags of {data}, split {split}")
+        if trainer.model.architecture.channels:
+            say("instances are taken as 28 x 28 images; if they are not, give --encoder features")
+        record = {
+            "data": data,
+            "split": split,
+            "test": test and str(test),
+            "device": devices.describe(target),
+        }
+        scores = run.complete_run(trainer, parts, folder, record | {"ranks": place.size})
     say(f"trained in {trainer.seconds:.1f} s; the run is in {folder}")
     if held_out is not None:
         say(f"{len(held_out):,} held-out bags: {metrics.describe(scores)}")
@@ -97,11 +106,11 @@ def _divide(
     if calibrate is not None and not 0 < calibrate < 1:
         raise InputError(f"--calibrate must lie between 0 and 1, such as 0.2, not {calibrate}")
     dataset = open_dataset(data, **reading)
-    report_skipped(dataset.bags)
+    report_skipped(dataset.bags.skipped)
     training, held_out = (dataset.bags, None) if split == "all" else dataset.split(int(split))
     if test is not None:
         held_out = read_bags(test, **reading)
-        report_skipped(held_out)
+        report_skipped(held_out.skipped)
         with naming(test):
             if held_out.width != training.width:
                 raise InputError(

@@ -101,7 +101,7 @@ class AttentionModel(Model):
         self, values: Tensor, embeddings: Tensor, scores: Tensor, offsets: Tensor, noise: Noise | None
     ) -> tuple[Tensor, Tensor]:
         """Values [N, H, C] to [B, H, C], and the weights. A method with a random z draws it here."""
-        return attention_pool(
+        pooled, weights = attention_pool(
             values,
             functional.logsigmoid(scores) if self.architecture.sigmoid_weights else scores,
             offsets,
@@ -109,3 +109,5 @@ class AttentionModel(Model):
             standardize=self.architecture.standardize,
             return_weights=True,
         )
+        # In training, another rank's bags are empty here, and pool to zeros.
+        return (self.ranks.sum(pooled) if self.training else pooled), weights

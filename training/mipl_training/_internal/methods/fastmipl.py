@@ -97,6 +97,7 @@ class Fastmipl(AttentionModel):
         embeddings = self.encoder(step.instances, noise)
         values = (embeddings @ scorers.T)[:, :, None]
         pooled = attention_pool(values, embeddings @ gates.T, step.offsets, standardize=False)[:, :, 0]
+        pooled = self.ranks.sum(pooled)
         logits = _root_mean_square(scorers) * (pooled - pooled.mean(dim=0)) / _deviation(pooled)
         logits = logits.unflatten(1, (classes, -1))  # [B, k, R]
 

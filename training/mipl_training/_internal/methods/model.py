@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from mipl_runtime._internal.architecture import Architecture
 from mipl_runtime._internal.bags import Bags
 from mipl_training._internal.noise import Noise
+from mipl_training._internal.ranks import ALONE, Ranks
 from mipl_training._internal.settings import Settings
 from mipl_training._internal.steps import Step
 
@@ -28,6 +29,8 @@ class Model(nn.Module):
 
     capturable: ClassVar[bool] = True
     fitted: ClassVar[tuple[str, ...]] = ()  # buffers whose shapes come from the training bags
+
+    ranks: Ranks = ALONE  # set by the trainer
 
     elapsed: Tensor  # t / T in epoch t, from 0
 

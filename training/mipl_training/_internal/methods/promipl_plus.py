@@ -18,6 +18,7 @@ from mipl_training._internal.settings import Settings
 from mipl_training._internal.steps import Step, in_chunks
 
 _FIRST_CYCLE = 0.7  # of the epochs
+_DISTORTION = 0.15  # the most by which an entry of an image's linear map departs from the identity's
 _REHEAT = 0.5  # of the learning rate, at the start of the second cycle
 _LOG_TEMPERATURE_PRIOR = 0.5  # its standard deviation, which matters only when few held-out bags are wrong
 
@@ -36,12 +37,22 @@ def fit_temperature(logits: Tensor, candidates: Tensor) -> Tensor:
     ].exp()
 
 
-def shift_images(pixels: Tensor, limit: int, noise: Noise) -> Tensor:
-    """Each image moved by up to `limit` pixels along each axis, with its edge repeated."""
-    images = functional.pad(pixels.view(-1, IMAGE_SIDE, IMAGE_SIDE), (limit,) * 4, mode="replicate")
-    rows, columns = noise.integers(2 * limit + 1, 2, len(images))
-    windows = images.unfold(1, IMAGE_SIDE, 1).unfold(2, IMAGE_SIDE, 1)
-    return windows[torch.arange(len(images), device=pixels.device), rows, columns].flatten(1)
+def distort_images(pixels: Tensor, shift: int, noise: Noise) -> Tensor:
+    """Each image turned, stretched and sheared a little, and moved by up to `shift` pixels along each axis.
+
+    Its edge is repeated. The map is written out, as `affine_grid` takes longer than the sampling.
+    """
+    count, device = len(pixels), pixels.device
+    centres = (2 * torch.arange(IMAGE_SIDE, device=device) + 1) / IMAGE_SIDE - 1
+    points = torch.stack([centres.repeat(IMAGE_SIDE), centres[:, None].expand(-1, IMAGE_SIDE).flatten()])
+    linear = torch.eye(2, device=device) + _DISTORTION * noise.uniform(count, 2, 2)
+    grid = linear @ points + 2 * shift / IMAGE_SIDE * noise.uniform(count, 2, 1)
+    return functional.grid_sample(
+        pixels.view(count, 1, IMAGE_SIDE, IMAGE_SIDE),
+        grid.mT[:, None],
+        padding_mode="border",
+        align_corners=False,
+    ).flatten(1)
 
 
 class PromiplPlus(Promipl):
@@ -87,7 +98,7 @@ class PromiplPlus(Promipl):
     def loss(self, step: Step, noise: Noise) -> Tensor:
         shift = self.settings.shift
         state = self(
-            shift_images(step.instances, shift, noise) if shift else step.instances, step.offsets, noise
+            distort_images(step.instances, shift, noise) if shift else step.instances, step.offsets, noise
         )
         counted = self.counted[step.bags]
         return -(self.bound(state, step.candidates) * counted).sum() / counted.sum().clamp_min(1)

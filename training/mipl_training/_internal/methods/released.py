@@ -74,7 +74,7 @@ class Demipl(ReleasedModel):
         assert state.scores is not None
         log_gates = functional.logsigmoid(state.scores[:, 0])
         real = torch.arange(len(log_gates), device=self.device) < step.offsets[-1]
-        entropy = -(log_gates.exp() * log_gates * real).sum() / len(state.logits)
+        entropy = -self.ranks.sum((log_gates.exp() * log_gates * real).sum()) / len(state.logits)
         return cross_entropy(state.logits, step.label_weights).mean() + self.settings.entropy_weight * entropy
 
 

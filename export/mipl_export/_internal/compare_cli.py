@@ -1,0 +1,32 @@
+"""`mipl-compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mipl_runtime._internal.console import Version, run_command
+from mipl_runtime._internal.files import open_input
+
+
+def compare(
+    checkpoint: Annotated[Path, typer.Argument(help="The model.pt that mipl-train wrote.")],
+    bags: Annotated[Path | None, typer.Argument(help="Your bags. By default, synthetic ones.")] = None,
+    version: Version = False,
+) -> None:
+    """Run a checkpoint on every backend, device and precision, and print parity with PyTorch and times.
+
+    It writes nothing. The exit code is 1 if a backend runs and gives wrong results.
+
+    Example: mipl-compare model.pt bags.npz
+    """
+    open_input(checkpoint).close()
+    from mipl_export._internal import comparison  # imports torch, which takes seconds
+
+    report, agreed = comparison.compare(checkpoint, bags)
+    print(report)
+    raise typer.Exit(0 if agreed else 1)
+
+
+def main() -> None:
+    run_command(compare)

@@ -1,0 +1,161 @@
+"""Answering pieces with Ray Data: an actor for each GPU, or else each CPU, with a warm `Classifier`."""
+
+import logging
+import os
+import pickle
+import socket
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from mipl_runtime._internal.answers import Answers
+from mipl_runtime._internal.classifier import Classifier
+from mipl_runtime._internal.console import say
+from mipl_runtime._internal.errors import InputError, UnavailableError, first_line, needing
+from mipl_runtime._internal.inference.job import Job
+from mipl_runtime._internal.inference.pieces import Piece
+from mipl_runtime._internal.model_file import file_sha256
+
+_RETRIES = 3  # of a piece whose worker died; Ray's default is for ever, even if the piece is what kills it
+_CONNECT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Opening:
+    """How a worker opens the model that the driver has seen."""
+
+    directory: Path  # relative paths start here
+    model: Path
+    sha256: str
+    backend: str
+    device: str
+    max_instances: int | None
+
+
+class _Worker:
+    """Errors and warnings travel back as values, so that the driver reports them as a lone process would."""
+
+    def __init__(self, opening: Opening, job: Job) -> None:
+        self._opening = opening
+        self._job = job
+
+    @cached_property
+    def _classifier(self) -> Classifier:
+        opening, host = self._opening, socket.gethostname()
+        if not opening.directory.is_dir():
+            raise InputError(
+                f"{opening.directory}: is missing on {host}: run from a folder that all nodes share"
+            )
+        os.chdir(opening.directory)
+        if file_sha256(opening.model) != opening.sha256:
+            raise InputError(f"{opening.model}: is another model on {host}, or has changed since the start")
+        return Classifier.load(
+            opening.model, backend=opening.backend, device=opening.device, max_instances=opening.max_instances
+        )
+
+    def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
+        outcome: Answers | InputError | MemoryError
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            try:
+                outcome = self._job.run(self._classifier, self._opening.device, pickle.loads(row["piece"]))
+            except (InputError, MemoryError) as error:
+                outcome = error
+        return {"outcome": pickle.dumps((outcome, [str(warning.message) for warning in caught]))}
+
+
+def answer_on_cluster(
+    address: str, workers: int | None, opening: Opening, job: Job, pieces: Sequence[Piece]
+) -> list[Answers]:
+    with _connected(address) as ray:
+        device, count = plan_workers(ray.cluster_resources(), opening, workers)
+        count = min(count, len(pieces))
+        say(f"answering {len(pieces):,} pieces with {count:,} Ray workers on {device}")
+        context = ray.data.DataContext.get_current()
+        context.execution_options.preserve_order = True
+        context.enable_progress_bars = False
+        rows = ray.data.from_items(
+            [{"piece": pickle.dumps(piece)} for piece in pieces], override_num_blocks=len(pieces)
+        ).map(
+            _Worker,
+            fn_constructor_args=(replace(opening, device=device), job),
+            compute=ray.data.ActorPoolStrategy(size=count),
+            num_cpus=int(device == "cpu"),
+            num_gpus=int(device == "cuda"),
+            max_restarts=-1,
+            max_task_retries=_RETRIES,
+        )
+        answers = []
+        try:
+            for row in rows.iter_rows():
+                outcome, messages = pickle.loads(row["outcome"])
+                for message in messages:
+                    warnings.warn(message, stacklevel=1)
+                if isinstance(outcome, Exception):
+                    raise outcome
+                answers.append(outcome)
+        except ray.exceptions.RayError as error:
+            raise UnavailableError(
+                f"Ray's workers failed ({first_line(getattr(error, 'cause', None) or error)}): "
+                "check that each node has this promipl, and enough memory"
+            ) from None
+        return answers
+
+
+def plan_workers(resources: dict[str, float], opening: Opening, workers: int | None) -> tuple[str, int]:
+    """The workers' device, and their number."""
+    needs_gpu = opening.device == "cuda" or opening.backend == "tensorrt"
+    on_gpus = opening.device != "cpu" and (needs_gpu or resources.get("GPU", 0) >= 1)
+    kind = "GPU" if on_gpus else "CPU"
+    present = int(resources.get(kind, 0))
+    if present < (workers or 1):  # Ray would wait for ever
+        raise UnavailableError(
+            f"the Ray cluster has {present} {kind}s, and each of {workers or 1} workers needs one: "
+            "add nodes, or change --workers or --device"
+        )
+    return "cuda" if on_gpus else "cpu", workers or present
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address == "local":
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, this keeps Ray on loopback
+    elif address != "auto":
+        _check_reachable(address)
+    with needing("ray"):
+        import ray
+        import ray.data
+        from ray._private.node import Node
+
+    logging.disable()  # Ray's logs go to its own folder, and a failure is reported once
+    try:
+        # Even with the dashboard and usage reports off, this process would ask cloud metadata addresses
+        # who the provider is. Nothing here needs it, and Ray has no option to leave it out.
+        with patch.object(Node, "start_api_server"):
+            ray.init(address, include_dashboard=False if address == "local" else None, log_to_driver=False)
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+        raise UnavailableError(f"--ray {address}: {first_line(error)}") from None
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
+        logging.disable(logging.NOTSET)
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would keep trying for minutes."""
+    try:
+        head = urlsplit(f"//{address}")
+        if head.port is None or head.path:
+            raise ValueError
+        socket.create_connection((head.hostname, head.port), _CONNECT_SECONDS).close()
+    except ValueError:
+        raise InputError(f"--ray must be local, auto or the head's HOST:PORT, not {address!r}") from None
+    except OSError as error:
+        raise UnavailableError(f"--ray {address}: no Ray cluster answers there ({error})") from None

@@ -1,0 +1,137 @@
+"""What `mipl-infer` is given, as pieces that can each be read on their own, in any process."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from mipl_runtime._internal import batching, feature_files
+from mipl_runtime._internal.arrays import Indices
+from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.classifier import Classifier
+from mipl_runtime._internal.errors import InputError, naming
+from mipl_runtime._internal.files import open_input
+from mipl_runtime._internal.from_files import CHUNK_VALUES
+from mipl_runtime._internal.readers import BAG_FILES, accept_bags, find_bags, read_bags
+from mipl_runtime._internal.readers.folder import list_feature_files
+from mipl_runtime._internal.readers.images import generate_bags, holds_images, locate_images
+
+if TYPE_CHECKING:
+    from mipl_runtime._internal.readers.sheet import Entry
+
+_FEWEST_PIECES = 64  # of a source that is cut, so that workers finish at about the same time
+_MOST_IMAGES = 256
+
+
+class Piece(NamedTuple):
+    source: str  # what messages call it
+    read: Callable[[str], Bags]  # given the device, on which images may be encoded
+    earlier: dict[str, int]  # how often each of its ids, in lower case, came in the source's earlier pieces
+
+
+class Inputs(NamedTuple):
+    name: str
+    pieces: list[Piece]
+    images: bool = False
+    apart: bool = False  # each piece is a file with ids of its own, so a row must say which
+
+
+def open_inputs(paths: Sequence[Path], classifier: Classifier, reading: dict[str, Any], cut: bool) -> Inputs:
+    """Feature files or images are one source, which is divided if `cut`. Each bag file or table is its own."""
+    name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more"
+    for path in paths if len(paths) > 1 else ():
+        open_input(path).close()  # a folder, or a mistyped name, stops the command now
+    if all(map(holds_images, paths)):
+        return Inputs(name, _image_pieces(name, paths, classifier, reading, cut), images=True)
+    files = _bag_files(paths[0]) if len(paths) == 1 else paths
+    if all(file.suffix.lower() in feature_files.SUFFIXES for file in files):
+        return Inputs(name, _source_pieces(name, paths, classifier.classes, reading, cut))
+    if "labels" in reading:
+        raise InputError(f"{name}: --labels goes with one bag file or table, as several may share ids")
+    read = partial(_read_file, classes=classifier.classes, **reading)
+    return Inputs(name, [Piece(str(file), partial(read, file), {}) for file in files], apart=True)
+
+
+def _bag_files(path: Path) -> list[Path]:
+    """Those in a folder, unless it is a cohort: some keep each slide's coordinates in an .npz beside it."""
+    if not path.is_dir() or list_feature_files(path):
+        return []
+    return sorted(file for file in path.glob("[!.]*") if file.suffix.lower() in BAG_FILES)
+
+
+def _runs(ids: Sequence[str], offsets: Indices, most: int) -> Iterator[tuple[slice, dict[str, int]]]:
+    """Runs of bags with at most `most` rows, each with its `Piece.earlier`."""
+    seen: Counter[str] = Counter()
+    for run, _ in batching.chunks(offsets, min(most, -(-int(offsets[-1]) // _FEWEST_PIECES))):
+        names = [name.casefold() for name in ids[run]]
+        yield run, {name: seen[name] for name in names if name in seen}
+        seen.update(names)
+
+
+def _source_pieces(
+    name: str, paths: Sequence[Path], classes: Sequence[str], reading: dict[str, Any], cut: bool
+) -> list[Piece]:
+    bags, problems = find_bags(name, paths, classes=classes, **reading)
+    read = partial(_accept, name, classes=classes, skip_bad="skip_bad" in reading)
+    if not cut:
+        return [Piece(name, partial(read, bags, problems), {})]
+    ids, pieces = bags.ids.tolist(), []
+    for run, earlier in _runs(ids, bags.offsets, CHUNK_VALUES // bags.width):
+        own = {bag: problems[bag] for bag in ids[run] if bag in problems}
+        pieces.append(Piece(name, partial(read, bags.select(np.arange(run.start, run.stop)), own), earlier))
+    return pieces
+
+
+def _image_pieces(
+    name: str, paths: Sequence[Path], classifier: Classifier, reading: dict[str, Any], cut: bool
+) -> list[Piece]:
+    if classifier.generator is None:
+        raise InputError(
+            f"{name}: the model takes bag files only: its bags did not come from images by `mipl-data build`"
+        )
+    if other := reading.keys() - {"labels", "skip_bad"}:
+        raise InputError(f"--{min(other).replace('_', '-')} does not apply to images")
+    folder, ids = locate_images(paths[0]) if len(paths) == 1 else (Path(), list(map(str, paths)))
+    entries = None
+    if "labels" in reading:
+        from mipl_runtime._internal.readers.sheet import read_sheet
+
+        entries = read_sheet(reading["labels"], ids)
+    read = partial(
+        _read_images, folder, classifier.generator, classifier.classes, reading, 1 if cut else None
+    )
+    pieces = []
+    for run, earlier in _runs(ids, np.arange(len(ids) + 1), _MOST_IMAGES) if cut else [(slice(None), {})]:
+        own = None if entries is None else {bag: entries[bag] for bag in ids[run] if bag in entries}
+        pieces.append(Piece(name, partial(read, ids[run], own), earlier))
+    return pieces
+
+
+def _read_file(path: Path, device: str, **options: Any) -> Bags:
+    return read_bags(path, **options)
+
+
+def _accept(name: str, bags: Bags, problems: dict[str, str], device: str, **options: Any) -> Bags:
+    return accept_bags(name, bags, problems, **options)
+
+
+def _read_images(
+    folder: Path,
+    generator: str,
+    classes: Sequence[str],
+    reading: dict[str, Any],
+    jobs: int | None,
+    names: list[str],
+    entries: "dict[str, Entry] | None",
+    device: str,
+) -> Bags:
+    bags = generate_bags(folder, names, generator, jobs, device, "skip_bad" in reading)
+    if entries is None or not bags:
+        return bags
+    from mipl_runtime._internal.readers.sheet import annotate
+
+    with naming(reading["labels"]):
+        return annotate(bags, entries, classes)
