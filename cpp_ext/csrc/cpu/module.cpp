@@ -66,6 +66,7 @@ nb::tuple predict(const Model& model, nb::handle instances, nb::handle offsets, 
 }  // namespace mipl::cpu
 
 NB_MODULE(_cpu, module) {
+    nb::set_leak_warnings(false);  // a model that is still held when Python exits is no leak
     using namespace mipl::cpu;
     module.def("instruction_sets", instruction_sets);
     module.def("use_instruction_set", use_instruction_set, "name"_a);

@@ -139,6 +139,7 @@ nb::tuple predict_device(BoundModel& self, nb::handle instances, nb::handle offs
 }  // namespace mipl::cuda
 
 NB_MODULE(_cuda, module) {
+    nb::set_leak_warnings(false);  // a model that is still held when Python exits is no leak
     using namespace mipl::cuda;
     module.def("device_count", device_count);
     module.def("device_name", device_name);

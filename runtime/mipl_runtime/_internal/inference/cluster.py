@@ -5,6 +5,7 @@ import os
 import pickle
 import socket
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,7 +23,7 @@ from mipl_runtime._internal.inference.job import Job
 from mipl_runtime._internal.inference.pieces import Piece
 from mipl_runtime._internal.model_file import file_sha256
 
-_RETRIES = 3  # of a piece whose worker died; Ray's default is for ever, even if the piece is what kills it
+_MOST_ATTEMPTS = 3
 _CONNECT_SECONDS = 5
 
 
@@ -38,10 +39,22 @@ class Opening:
     max_instances: int | None
 
 
+class _Attempts:
+    """Ray starts a dead worker again and resends its piece, for ever, even if the piece is what kills it."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[int] = Counter()
+
+    def add(self, position: int) -> int:
+        self._counts[position] += 1
+        return self._counts[position]
+
+
 class _Worker:
     """Errors and warnings travel back as values, so that the driver reports them as a lone process would."""
 
-    def __init__(self, opening: Opening, job: Job) -> None:
+    def __init__(self, opening: Opening, job: Job, attempts: Any) -> None:
+        self._attempts = attempts
         self._opening = opening
         self._job = job
 
@@ -60,10 +73,17 @@ class _Worker:
         )
 
     def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
+        import ray
+
+        position, piece = pickle.loads(row["piece"])
         outcome: Answers | InputError | MemoryError
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
             try:
-                outcome = self._job.run(self._classifier, self._opening.device, pickle.loads(row["piece"]))
+                if ray.get(self._attempts.add.remote(position)) > _MOST_ATTEMPTS:
+                    raise UnavailableError(
+                        f"{piece.source}: {_MOST_ATTEMPTS} workers died on the same bags: check their memory"
+                    )
+                outcome = self._job.run(self._classifier, self._opening.device, piece)
             except (InputError, MemoryError) as error:
                 outcome = error
         return {"outcome": pickle.dumps((outcome, [str(warning.message) for warning in caught]))}
@@ -79,16 +99,15 @@ def answer_on_cluster(
         context = ray.data.DataContext.get_current()
         context.execution_options.preserve_order = True
         context.enable_progress_bars = False
+        attempts = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Attempts).remote()
         rows = ray.data.from_items(
-            [{"piece": pickle.dumps(piece)} for piece in pieces], override_num_blocks=len(pieces)
+            [{"piece": pickle.dumps(entry)} for entry in enumerate(pieces)], override_num_blocks=len(pieces)
         ).map(
             _Worker,
-            fn_constructor_args=(replace(opening, device=device), job),
+            fn_constructor_args=(replace(opening, device=device), job, attempts),
             compute=ray.data.ActorPoolStrategy(size=count),
             num_cpus=int(device == "cpu"),
             num_gpus=int(device == "cuda"),
-            max_restarts=-1,
-            max_task_retries=_RETRIES,
         )
         answers = []
         try:
@@ -124,6 +143,7 @@ def plan_workers(resources: dict[str, float], opening: Opening, workers: int | N
 @contextmanager
 def _connected(address: str) -> Iterator[Any]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # its C++ core writes straight to the terminal
     if address == "local":
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, this keeps Ray on loopback
     elif address != "auto":
@@ -133,7 +153,7 @@ def _connected(address: str) -> Iterator[Any]:
         import ray.data
         from ray._private.node import Node
 
-    logging.disable()  # Ray's logs go to its own folder, and a failure is reported once
+    logging.disable()  # a failure is reported once, by us
     try:
         # Even with the dashboard and usage reports off, this process would ask cloud metadata addresses
         # who the provider is. Nothing here needs it, and Ray has no option to leave it out.

@@ -13,7 +13,6 @@ from mipl_runtime._internal.arrays import Indices
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.classifier import Classifier
 from mipl_runtime._internal.errors import InputError, naming
-from mipl_runtime._internal.files import open_input
 from mipl_runtime._internal.from_files import CHUNK_VALUES
 from mipl_runtime._internal.readers import BAG_FILES, accept_bags, find_bags, read_bags
 from mipl_runtime._internal.readers.folder import list_feature_files
@@ -42,8 +41,9 @@ class Inputs(NamedTuple):
 def open_inputs(paths: Sequence[Path], classifier: Classifier, reading: dict[str, Any], cut: bool) -> Inputs:
     """Feature files or images are one source, which is divided if `cut`. Each bag file or table is its own."""
     name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more"
-    for path in paths if len(paths) > 1 else ():
-        open_input(path).close()  # a folder, or a mistyped name, stops the command now
+    for path in paths if len(paths) > 1 else ():  # a mistyped name should stop the command now
+        if path.is_dir() or not path.exists():
+            raise InputError(f"{path}: is missing or is a folder: give one folder, or any number of files")
     if all(map(holds_images, paths)):
         return Inputs(name, _image_pieces(name, paths, classifier, reading, cut), images=True)
     files = _bag_files(paths[0]) if len(paths) == 1 else paths
