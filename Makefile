@@ -44,7 +44,7 @@ lint: $(VENV)/dev.installed
 test-gpu: $(VENV)/dev.installed
 	$(RUN) pytest -q -m gpu --require-gpu $(ARGS)
 
-bench: install
+bench: $(VENV)/dev.installed
 	$(RUN) python -m benchmarks $(ARGS)
 
 # -S keeps the editable install's import hook away, so that the instrumented build is the one imported.

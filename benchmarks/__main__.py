@@ -10,13 +10,19 @@ from typing import Any
 
 import torch
 
-from benchmarks import inference, pooling, process, training
+from benchmarks import inference, pooling, process, serving, training
 from mipl_runtime._internal.backends.onnxruntime import library
 from mipl_runtime._internal.files import make_folder
 from mipl_training._internal.run_folder import write_json
 
 # Training comes last, since it changes how the process allocates memory.
-PARTS = {"pooling": pooling, "inference": inference, "process": process, "training": training}
+PARTS = {
+    "pooling": pooling,
+    "inference": inference,
+    "process": process,
+    "serving": serving,
+    "training": training,
+}
 
 
 def _machine() -> dict[str, Any]:

@@ -5,8 +5,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +12,7 @@ import pytest
 
 from mipl_runtime import InputError
 from mipl_runtime._internal.inference.cluster import Opening, plan_workers
-from tests.support import COMMANDS, make_bags, write_cohort
+from tests.support import COMMANDS, Finished, make_bags, write_cohort
 
 BAGS = make_bags(24, seed=6)
 OPENING = Opening(Path(), Path("model.onnx"), "", "auto", "auto", None)
@@ -22,10 +20,24 @@ OPENING = Opening(Path(), Path("model.onnx"), "", "auto", "auto", None)
 two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two workers need two CPUs")
 
 
+# Every process of a cluster starts with this. One that opens a bag file takes a fuse beside it, and is killed.
+FUSES = """
+import glob, os, sys
+def on_event(event, arguments):
+    if event == "open" and str(arguments[0]).endswith(".npz"):
+        for fuse in glob.glob(f"{arguments[0]}.fuse*"):
+            os.remove(fuse)
+            os.kill(os.getpid(), 9)
+sys.addaudithook(on_event)
+"""
+
+
 @pytest.fixture(scope="module")
 def environment(tmp_path_factory):
-    """Ray keeps a token in the home folder."""
-    return os.environ | {"HOME": str(tmp_path_factory.mktemp("home")), "CUDA_VISIBLE_DEVICES": ""}
+    home = tmp_path_factory.mktemp("home")  # Ray keeps a token there
+    (home / "sitecustomize.py").write_text(FUSES)
+    path = os.pathsep.join(filter(None, [str(home), os.environ.get("PYTHONPATH")]))
+    return os.environ | {"HOME": str(home), "PYTHONPATH": path, "CUDA_VISIBLE_DEVICES": ""}
 
 
 @pytest.fixture(scope="module")
@@ -54,70 +66,49 @@ def files(exported, command):
     return [f"{index}.npz" for index in range(6)]
 
 
-def start(address, environment, *arguments):
+def infer_on(address, environment, *arguments):
     program = f"from {COMMANDS['mipl-infer']} import main; main()"
-    return subprocess.Popen(
+    done = subprocess.run(
         [sys.executable, "-c", program, *arguments, "--ray", address, "--workers", "2"],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
+        capture_output=True,
         text=True,
         env=environment,
+        timeout=300,
     )
-
-
-def kill_reader(pipe, driver, replacement=None):
-    """Wait until a worker has opened this named pipe in place of its bag file, and kill it there."""
-    deadline, writer = time.monotonic() + 120, os.open(pipe, os.O_RDWR)
-    while driver.poll() is None and time.monotonic() < deadline:
-        for link in Path("/proc").glob("[0-9]*/fd/*"):
-            with suppress(OSError):
-                if link.readlink() == pipe and int(link.parts[2]) not in (os.getpid(), driver.pid):
-                    if replacement:
-                        replacement.replace(pipe)
-                    os.kill(int(link.parts[2]), 9)
-                    os.close(writer)
-                    return True
-        time.sleep(0.1)
-    os.close(writer)
-    return False
+    return Finished(done.returncode, done.stdout, done.stderr)
 
 
 @two_cpus
-def test_a_local_cluster_gives_the_single_process_output(command, files, environment):
+def test_a_local_cluster_gives_the_single_process_output_though_a_worker_is_killed(
+    command, files, environment
+):
+    expected = command("mipl-infer", *files).out
+    assert len(expected.splitlines()) == 25
+    Path("3.npz.fuse").touch()
+    finished = infer_on("local", environment, *files)
+    assert (finished.code, finished.out) == (0, expected), finished.err
+    assert "2 Ray workers on cpu" in finished.err
+    assert not Path("3.npz.fuse").exists()
+
+
+@two_cpus
+def test_a_running_cluster_gives_the_single_process_output_for_a_folder(command, files, cluster):
     write_cohort(BAGS.select(range(8)), Path("cohort"))
     Path("cohort/bag-003.h5").write_bytes(b"cut off")
-    out, err = start("local", environment, "cohort", "--skip-bad").communicate(timeout=300)
-    assert "2 Ray workers on cpu" in err
-    assert "skipped bag 'bag-003'" in err
-    assert out == command("mipl-infer", "cohort", "--skip-bad").out
-    assert len(out.splitlines()) == 9
-
-
-@two_cpus
-def test_the_output_is_the_same_when_a_worker_is_killed_midway(command, files, cluster):
-    expected = command("mipl-infer", *files).out
-    pipe = Path("3.npz").absolute()
-    aside = pipe.rename("aside")
-    os.mkfifo(pipe)
-    driver = start(*cluster, *files)
-    assert kill_reader(pipe, driver, aside)
-    out, err = driver.communicate(timeout=300)
-    assert driver.returncode == 0, err
-    assert out == expected
-    assert len(out.splitlines()) == 25
+    finished = infer_on(*cluster, "cohort", "--skip-bad")
+    assert finished.out == command("mipl-infer", "cohort", "--skip-bad").out
+    assert len(finished.out.splitlines()) == 9
+    assert "skipped bag 'bag-003'" in finished.err
 
 
 @two_cpus
 def test_bags_that_kill_every_worker_end_the_run_with_one_line(files, cluster):
-    pipe = Path("pipe.npz").absolute()
-    os.mkfifo(pipe)
-    driver = start(*cluster, files[0], pipe.name)
-    while kill_reader(pipe, driver):
-        pass
-    out, err = driver.communicate(timeout=300)
-    assert (driver.returncode, out) == (2, "")
-    assert err.endswith("error: pipe.npz: 3 workers died on the same bags: check their memory\n")
-    assert "Traceback" not in err
+    for number in range(5):
+        Path(f"1.npz.fuse{number}").touch()
+    finished = infer_on(*cluster, *files[:2])
+    assert finished.refusal() == "error: 1.npz: 3 workers died on the same bags: check their memory"
+    assert "Traceback" not in finished.err
+    assert len(list(Path().glob("*.fuse*"))) == 2
 
 
 def test_an_address_that_cannot_work_is_refused_at_once(command, files, monkeypatch):

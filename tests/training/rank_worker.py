@@ -12,6 +12,7 @@ from tests.support import make_bags
 
 CASES = {
     **{method: {"method": method} for method in defaults.ATTENTION_METHODS},
+    "promipl-plus": {"method": "promipl-plus", "instance_dropout": 0.0},
     "images": {"method": "promipl-plus", "shift": 0},
     "few-bags": {"batch_size": 2},
 }

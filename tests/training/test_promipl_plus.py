@@ -55,6 +55,23 @@ def test_the_loss_is_the_bound_over_the_counted_bags():
     assert model.loss(step, None).item() == pytest.approx(expected.item(), rel=1e-5)
 
 
+@pytest.mark.parametrize(("epoch", "ramp"), [(4, 0), (5, 0.25), (8, 1)])
+def test_sharpening_adds_the_cross_entropy_to_squared_averaged_posteriors(epoch, ramp):
+    losses = []
+    for weight in (0.0, 2.0):
+        trainer = start_trainer(BAGS, batch_size=80, held_out=0.0, sharpening_weight=weight, **SMALL)
+        model, step = trainer.model, trainer.steps.take(*trainer.steps.start(0))
+        model.start_epoch(epoch)
+        losses.append(model.loss(step, None).item())
+    probabilities = model(step.instances, step.offsets).logits.softmax(dim=1).detach().numpy()
+    flags = step.candidates.numpy()
+    averaged = 0.7 * flags / 2 + 0.3 * probabilities * flags / (probabilities * flags).sum(1, keepdims=True)
+    np.testing.assert_allclose(step.label_weights, averaged, atol=1e-6)
+    targets = averaged**2 / (averaged**2).sum(axis=1, keepdims=True)
+    expected = -2 * ramp * (targets * np.log(probabilities)).sum(axis=1).mean()
+    assert losses[1] - losses[0] == pytest.approx(expected, abs=1e-4)
+
+
 def test_calibration_only_scales_the_logits():
     model = run_epochs(start_trainer(BAGS, **SMALL), 9).model
     bags = torch.tensor(BAGS.instances), torch.tensor(BAGS.offsets)

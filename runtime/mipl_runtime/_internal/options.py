@@ -51,7 +51,8 @@ READING = {
     ],
     "label_column": Annotated[str | None, typer.Option(help="For a table: the column of the bags' labels.")],
     "exclude": Annotated[
-        list[str] | None, typer.Option(help="For a table: a column that is no feature. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="For a table: a column that is no feature. Repeatable."),
     ],
 }
 _SKIP_BAD = Annotated[bool | None, typer.Option("--skip-bad", help="Go on without empty or damaged bags.")]

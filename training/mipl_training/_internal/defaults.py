@@ -66,17 +66,28 @@ def _promipl(task: Task) -> Values:
 
 
 def _promipl_plus(task: Task) -> Values:
-    own: Values = {
-        "layers": 2,
-        "heads": "class",
-        "standardize": False,
-        "learning_rate": 1e-2,
-        "dropout": 0.35,
-    }
-    own["batch_size"] = _step_size(task)
+    own: Values
     if task.image:
-        own = {"epochs": 80, "batch_size": 35, "dropout": 0.3, "shift": 2, "reconstruction_weight": 0.0}
-    return _promipl(task) | {"held_out": 0.15} | own
+        own = {
+            "epochs": 80,
+            "batch_size": 35,
+            "dropout": 0.3,
+            "min_temperature": 1.5,
+            "shift": 2,
+            "reconstruction_weight": 0.0,
+            "sharpening_weight": 1.0,
+        }
+    else:
+        own = {
+            "layers": 2,
+            "heads": "class",
+            "standardize": False,
+            "batch_size": _step_size(task),
+            "learning_rate": 1e-2,
+            "dropout": 0.35,
+            "instance_dropout": 0.25,
+        }
+    return _promipl(task) | {"held_out": 0.15, "sharpening_weight": 0.0, "instance_dropout": 0.0} | own
 
 
 def _released(task: Task, **own: Any) -> Values:

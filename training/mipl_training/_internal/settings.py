@@ -9,7 +9,15 @@ from mipl_runtime._internal.errors import InputError
 
 Preset = Literal["mnist", "fmnist", "birdsong", "sival", "crc", "crc-sift"]
 
-_MAY_BE_ZERO = ("seed", "sample_instances", "held_out", "shift", "dropout", "weight_decay")
+_MAY_BE_ZERO = (
+    "seed",
+    "sample_instances",
+    "held_out",
+    "shift",
+    "dropout",
+    "instance_dropout",
+    "weight_decay",
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,8 @@ class Settings:
     sparsity_weight: float = 1.0
     inhibition_weight: float = 1.0
     margin_weight: float = 1.0
+    sharpening_weight: float = 0.0
+    instance_dropout: float = 0.0
     held_out: float = 0.0
     shift: int = 0
     samples: int = 10
@@ -61,6 +71,13 @@ class Settings:
             not self.shift or self.encoder == "image", "shift", "0 without the image encoder", self.shift
         )
         _require(self.dropout < 1, "dropout", "under 1", self.dropout)
+        _require(self.instance_dropout < 1, "instance_dropout", "under 1", self.instance_dropout)
+        _require(
+            not (self.instance_dropout and self.standardize),
+            "instance_dropout",
+            "0 with --standardize",
+            self.instance_dropout,
+        )
 
 
 def option_name(setting: str) -> str:

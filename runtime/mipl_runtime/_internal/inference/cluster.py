@@ -4,10 +4,11 @@ import logging
 import os
 import pickle
 import socket
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -92,7 +93,8 @@ class _Worker:
 def answer_on_cluster(
     address: str, workers: int | None, opening: Opening, job: Job, pieces: Sequence[Piece]
 ) -> list[Answers]:
-    with _connected(address) as ray:
+    # Ray reports a dead worker on standard output, which is for results.
+    with redirect_stdout(sys.stderr), _connected(address) as ray:
         device, count = plan_workers(ray.cluster_resources(), opening, workers)
         count = min(count, len(pieces))
         say(f"answering {len(pieces):,} pieces with {count:,} Ray workers on {device}")

@@ -66,7 +66,7 @@ def find_bags(
     if path.suffix.lower() in _TABLES and not path.is_dir():
         from mipl_runtime._internal.readers.long_table import read_long_table
 
-        bags, problems = read_long_table(path, bag_column, label_column, exclude)
+        bags, problems = read_long_table(path, bag_column, label_column, exclude, classes)
     elif bag_column or label_column or exclude:
         raise InputError(f"{name}: is not a table, so it has no columns to name")
     else:

@@ -25,7 +25,7 @@ _BLANKS = {"na", "n/a", "#n/a", "nan", "null", "-", "?"}  # what people and prog
 
 
 @dataclass
-class _Entry:
+class Entry:
     """All that a sheet's rows say of one bag."""
 
     candidates: list[str] = field(default_factory=list)
@@ -33,7 +33,7 @@ class _Entry:
     group: str | None = None
 
 
-def read_sheet(path: Path, ids: Sequence[str]) -> dict[str, _Entry]:
+def read_sheet(path: Path, ids: Sequence[str]) -> dict[str, Entry]:
     """The entries of those `ids` that the sheet lists, in the sheet's order."""
     open_input(path).close()
     with naming(path):
@@ -52,7 +52,7 @@ def apply_sheet(bags: Bags, path: Path, classes: Sequence[str] | None) -> Bags:
         return annotate(bags, entries, classes)
 
 
-def annotate(bags: Bags, entries: dict[str, _Entry], classes: Sequence[str] | None) -> Bags:
+def annotate(bags: Bags, entries: dict[str, Entry], classes: Sequence[str] | None) -> Bags:
     """Bags with no entry are left out; or given a model's `classes`, kept with all of them as candidates."""
     if classes is None and len(entries) < len(bags):
         bags = bags.select(np.isin(bags.ids, list(entries)))
@@ -71,7 +71,7 @@ def annotate(bags: Bags, entries: dict[str, _Entry], classes: Sequence[str] | No
     if unknown := [name for name in (*used, *truths) if name not in position]:
         raise InputError(f"class {unknown[0]!r} is not one of the model's: {list(position)}")
 
-    listed = [entries.get(name, _Entry(list(position))) for name in bags.ids.tolist()]
+    listed = [entries.get(name, Entry(list(position))) for name in bags.ids.tolist()]
     candidates = np.zeros((len(bags), len(position)), np.bool_)
     for flags, entry in zip(candidates, listed, strict=True):
         flags[[position[name] for name in entry.candidates]] = True
@@ -86,7 +86,7 @@ def annotate(bags: Bags, entries: dict[str, _Entry], classes: Sequence[str] | No
     )
 
 
-def check_learnable(entries: Collection[_Entry]) -> None:
+def check_learnable(entries: Collection[Entry]) -> None:
     used = {name for entry in entries for name in entry.candidates}
     if unnamed := {entry.label for entry in entries if entry.label} - used:
         raise InputError(
@@ -94,7 +94,7 @@ def check_learnable(entries: Collection[_Entry]) -> None:
         )
 
 
-def gather(table: Table, roles: Roles, ids: Sequence[str], source: Path) -> dict[str, _Entry]:
+def gather(table: Table, roles: Roles, ids: Sequence[str], source: Path) -> dict[str, Entry]:
     """Several rows for one id, such as one for each reader, have their candidates united."""
     key, truth, group = roles.id, roles.truth, roles.group
     cells = {cell for column in roles.opinions for cell in table[column]}
@@ -105,7 +105,7 @@ def gather(table: Table, roles: Roles, ids: Sequence[str], source: Path) -> dict
         truth = None
 
     spellings = _spellings(ids)
-    entries: dict[str, _Entry] = {}
+    entries: dict[str, Entry] = {}
     strangers: dict[str, None] = {}
     for number, row in table.to_dict("index").items():
         with naming(f"row {number}"):
@@ -113,7 +113,7 @@ def gather(table: Table, roles: Roles, ids: Sequence[str], source: Path) -> dict
             if name is None:
                 strangers[row[key]] = None
                 continue
-            entry = entries.setdefault(name, _Entry())
+            entry = entries.setdefault(name, Entry())
             named = [name for column in roles.opinions for name in _split(row[column], separator)]
             named += [column for column in roles.flags if FLAGS[row[column].lower()]]
             if blank := [

@@ -11,13 +11,17 @@ from torch.nn import functional
 from mipl_runtime._internal.architecture import IMAGE_SIDE, Architecture
 from mipl_runtime._internal.bags import Bags
 from mipl_training._internal.datasets.dataset import draw_split
-from mipl_training._internal.methods.model import MASKED
+from mipl_training._internal.methods.model import MASKED, BagState, cross_entropy, normalised
 from mipl_training._internal.methods.promipl import Promipl
 from mipl_training._internal.noise import Noise
 from mipl_training._internal.settings import Settings
 from mipl_training._internal.steps import Step, in_chunks
 
 _FIRST_CYCLE = 0.7  # of the epochs
+_SHARPENING_START = 0.45  # of the epochs; any earlier, and a class that is not yet found may never be
+_SHARPENING_RAMP = 0.2  # of the epochs
+_RECENCY = 0.3  # the share of the latest posterior in a bag's label weights
+_HIDING = 100.0  # off a score; finite, so a bag whose instances are all hidden keeps its weights
 _DISTORTION = 0.15  # the most by which an entry of an image's linear map departs from the identity's
 _REHEAT = 0.5  # of the learning rate, at the start of the second cycle
 _LOG_TEMPERATURE_PRIOR = 0.5  # its standard deviation, which matters only when few held-out bags are wrong
@@ -95,13 +99,31 @@ class PromiplPlus(Promipl):
         )
         return self.settings.learning_rate * (1 if first else _REHEAT) * (1 + math.cos(math.pi * elapsed)) / 2
 
+    def pool(
+        self, values: Tensor, embeddings: Tensor, scores: Tensor, offsets: Tensor, noise: Noise | None
+    ) -> tuple[Tensor, Tensor]:
+        if noise is not None and self.settings.instance_dropout:
+            hidden = noise.uniform(len(scores), 1) < 2 * self.settings.instance_dropout - 1
+            scores = scores - _HIDING * hidden
+        return super().pool(values, embeddings, scores, offsets, noise)
+
     def loss(self, step: Step, noise: Noise) -> Tensor:
         shift = self.settings.shift
         state = self(
             distort_images(step.instances, shift, noise) if shift else step.instances, step.offsets, noise
         )
+        losses = -self.bound(state, step.candidates)
+        if self.settings.sharpening_weight:
+            losses = losses + self.settings.sharpening_weight * self._sharpening(state, step)
         counted = self.counted[step.bags]
-        return -(self.bound(state, step.candidates) * counted).sum() / counted.sum().clamp_min(1)
+        return (losses * counted).sum() / counted.sum().clamp_min(1)
+
+    def _sharpening(self, state: BagState, step: Step) -> Tensor:
+        """The bound has no gradient once a bag's other classes are ruled out, however unsure it is among the
+        candidates. This term pulls each view of a bag towards what its recent views agreed on."""
+        step.label_weights.lerp_(self.log_posterior(state, step.candidates).detach().exp(), _RECENCY)
+        ramp = ((self.elapsed - _SHARPENING_START) / _SHARPENING_RAMP).clamp(0, 1)
+        return ramp * cross_entropy(state.logits, normalised(step.label_weights.square()))
 
     def after_epoch(self, epoch: int, bags: Bags) -> None:
         if epoch == self._boundary and self.settings.held_out:

@@ -1,0 +1,193 @@
+"""`mipl-serve` under load on loopback, beside the same server with batching off and with ONNX Runtime behind it."""
+
+import asyncio
+import gc
+import json
+import os
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import uvloop
+
+from benchmarks import workloads
+from benchmarks.timing import markdown
+
+_SERVERS = {
+    "mipl-serve": [],
+    "batching off": ["--max-batch", "1"],
+    "ONNX Runtime": ["--backend", "onnxruntime"],
+    "ONNX Runtime, batching off": ["--backend", "onnxruntime", "--max-batch", "1"],
+}
+_CLIENTS = 64
+_ROUNDS = 10  # the servers take turns, so that a drift in the machine's speed falls on all alike
+_REQUESTS = 10_000  # in a round; each has a bag of its own
+_LONE_REQUESTS = 300  # in a round
+_MALFORMED_EVERY = 100
+
+
+@dataclass
+class _Load:
+    """Requests ready to send, with what PyTorch says of their bags."""
+
+    messages: list[bytes]
+    probabilities: np.ndarray
+
+
+@dataclass
+class _Server:
+    pid: int
+    port: int
+    seconds: float = 0
+    latencies: list[float] = field(default_factory=list)
+    lone_latencies: list[float] = field(default_factory=list)
+    resident_mib: list[float] = field(default_factory=list)  # after each round
+
+
+def _message(number: int, instances: np.ndarray) -> bytes:
+    tensor: dict[str, Any] = {"name": "instances", "datatype": "FP32", "shape": instances.shape}
+    tensor["parameters"] = {"binary_data_size": instances.nbytes}
+    request = {"id": str(number), "inputs": [tensor], "parameters": {"binary_data_output": True}}
+    text, block = json.dumps(request).encode(), instances.tobytes()
+    if number % _MALFORMED_EVERY == 0:
+        overflowing = np.full_like(instances, 3e38)  # the one fault that shows only inside a batch
+        text, block = [
+            (text[:-5], block),
+            (text, block[:-4]),
+            (text, np.full_like(instances, np.nan).tobytes()),
+            (text, overflowing.tobytes()),
+        ][number // _MALFORMED_EVERY % 4]
+    head = (
+        "POST /v2/models/design-fp32/infer HTTP/1.1\r\nHost: localhost\r\n"
+        f"Inference-Header-Content-Length: {len(text)}\r\nContent-Length: {len(text) + len(block)}\r\n\r\n"
+    )
+    return head.encode() + text + block
+
+
+def _make_load() -> _Load:
+    bags = workloads.make_bags(workloads.SHAPES["design"], _REQUESTS)
+    parts = np.split(np.asarray(bags.instances), bags.offsets[1:-1])
+    expected = workloads.trained("design").predict(bags.instances, bags.offsets)
+    return _Load([_message(*entry) for entry in enumerate(parts)], expected.probabilities)
+
+
+async def _send(
+    port: int, messages: list[bytes], clients: int
+) -> tuple[dict[int, bytes], list[float], float]:
+    """Each client keeps a connection, and sends its next request when its last is answered."""
+    replies: dict[int, bytes] = {}
+    latencies: list[float] = []
+    pending = enumerate(messages)
+
+    async def client(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        for number, message in pending:
+            start = time.perf_counter()
+            writer.write(message)
+            head = await reader.readuntil(b"\r\n\r\n")
+            body = await reader.readexactly(int(head.partition(b"\ncontent-length:")[2].partition(b"\r")[0]))
+            latencies.append(time.perf_counter() - start)
+            replies[number] = head + body
+        writer.close()
+
+    connections = [await asyncio.open_connection("127.0.0.1", port) for _ in range(clients)]
+    start = time.perf_counter()
+    await asyncio.wait_for(asyncio.gather(*(client(*connection) for connection in connections)), 300)
+    return replies, latencies, time.perf_counter() - start
+
+
+def _check(replies: dict[int, bytes], load: _Load, count: int) -> None:
+    """Every request has an answer: 400 if it is malformed, and otherwise its own id and probabilities."""
+    for number in range(count):
+        head, _, body = replies[number].partition(b"\r\n\r\n")
+        if number % _MALFORMED_EVERY == 0:
+            right = head.startswith(b"HTTP/1.1 400")
+        else:
+            length = int(head.partition(b"inference-header-content-length:")[2].partition(b"\r")[0])
+            expected = load.probabilities[number]
+            found = np.frombuffer(body, np.float32, len(expected), length)
+            right = json.loads(body[:length])["id"] == str(number) and np.abs(found - expected).max() < 1e-4
+        if not right:
+            raise AssertionError(f"request {number} was answered with {replies[number]!r}")
+
+
+@contextmanager
+def _serving(model: Path, device: str, options: list[str]) -> Iterator[_Server]:
+    command = [shutil.which("mipl-serve") or "mipl-serve", "--model", str(model), "--port", "0"]
+    # One thread for the model: the load generator needs a core too, and spinning workers would take it.
+    environment = {name: value for name, value in os.environ.items() if name != "MIPL_TOKEN"}
+    with subprocess.Popen(
+        [*command, "--device", device, *options],
+        stderr=subprocess.PIPE,
+        text=True,
+        env=environment | {"OMP_NUM_THREADS": "1"},
+    ) as process:
+        try:
+            assert process.stderr is not None
+            if not (found := re.search(r"http://127.0.0.1:(\d+)", line := process.stderr.readline())):
+                raise RuntimeError(f"mipl-serve did not start: {line}")
+            yield _Server(process.pid, int(found[1]))
+        finally:
+            process.terminate()
+
+
+def _run_round(server: _Server, load: _Load) -> None:
+    replies, latencies, seconds = uvloop.run(_send(server.port, load.messages, _CLIENTS))
+    _check(replies, load, _REQUESTS)
+    server.latencies += latencies
+    server.seconds += seconds
+    replies, latencies, _ = uvloop.run(_send(server.port, load.messages[:_LONE_REQUESTS], 1))
+    _check(replies, load, _LONE_REQUESTS)
+    server.lone_latencies += latencies
+    pages = int(Path(f"/proc/{server.pid}/statm").read_text().split()[1])
+    server.resident_mib.append(pages * os.sysconf("SC_PAGE_SIZE") / 2**20)
+
+
+def run(device: str) -> list[dict[str, Any]]:
+    load = _make_load()
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        model = workloads.model_path("design", "fp32", Path(folder))
+        servers = {
+            name: stack.enter_context(_serving(model, device, options)) for name, options in _SERVERS.items()
+        }
+        gc.disable()  # the client's pauses would count as the server's latency
+        stack.callback(gc.enable)
+        for _ in range(_ROUNDS):
+            for server in servers.values():
+                _run_round(server, load)
+    return [
+        {
+            "device": device,
+            "server": name,
+            "requests": len(server.latencies),
+            "per_second": len(server.latencies) / server.seconds,
+            "median_ms": 1e3 * float(np.median(server.latencies)),
+            "p99_ms": 1e3 * float(np.percentile(server.latencies, 99)),
+            "lone_median_ms": 1e3 * float(np.median(server.lone_latencies)),
+            "resident_mib": server.resident_mib,
+        }
+        for name, server in servers.items()
+    ]
+
+
+def format_table(rows: list[dict[str, Any]]) -> str:
+    header = ["Server", "Requests a second", "Median, ms", "99th percentile, ms", "One client, median ms"]
+    return markdown(
+        [[*header, "MiB after the first round, and the last"]]
+        + [
+            [
+                row["server"],
+                f"{row['per_second']:,.0f}",
+                *(f"{row[name]:.2f}" for name in ("median_ms", "p99_ms", "lone_median_ms")),
+                f"{row['resident_mib'][0]:.1f}, {row['resident_mib'][-1]:.1f}",
+            ]
+            for row in rows
+        ]
+    )
