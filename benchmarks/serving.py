@@ -58,12 +58,11 @@ def _message(number: int, instances: np.ndarray) -> bytes:
     request = {"id": str(number), "inputs": [tensor], "parameters": {"binary_data_output": True}}
     text, block = json.dumps(request).encode(), instances.tobytes()
     if number % _MALFORMED_EVERY == 0:
-        overflowing = np.full_like(instances, 3e38)  # the one fault that shows only inside a batch
         text, block = [
             (text[:-5], block),
             (text, block[:-4]),
+            (text.replace(b"FP32", b"FP33"), block),
             (text, np.full_like(instances, np.nan).tobytes()),
-            (text, overflowing.tobytes()),
         ][number // _MALFORMED_EVERY % 4]
     head = (
         "POST /v2/models/design-fp32/infer HTTP/1.1\r\nHost: localhost\r\n"

@@ -72,6 +72,30 @@ def test_sharpening_adds_the_cross_entropy_to_squared_averaged_posteriors(epoch,
     assert losses[1] - losses[0] == pytest.approx(expected, abs=1e-4)
 
 
+def test_instance_dropout_pools_each_bag_over_the_instances_that_are_left():
+    model = start_trainer(BAGS, dropout=0.0, instance_dropout=0.6, **SMALL).model
+    bags = torch.tensor(BAGS.instances), torch.tensor(BAGS.offsets)
+    whole, found = (model(*bags, noise).attention.detach().numpy() for noise in (None, Noise(0, 0, CPU)))
+    left = Noise(0, 0, CPU).uniform(len(whole), 1).numpy() >= 0.2
+    assert left.mean() == pytest.approx(0.4, abs=0.06)
+    emptied = 0
+    for before, after, kept in zip(
+        *(np.split(rows, BAGS.offsets[1:-1]) for rows in (whole, found, left)), strict=True
+    ):
+        emptied += not kept.any()
+        weights = before * kept if kept.any() else before
+        np.testing.assert_allclose(after, weights / weights.sum(axis=0), atol=1e-4)
+    assert emptied
+
+
+def test_only_large_bags_have_instances_hidden_by_default():
+    shares = [
+        start_trainer(bags, **SMALL).settings.instance_dropout
+        for bags in (BAGS, make_bags(20, sizes=(16, 30)))
+    ]
+    assert shares == [0, 0.25]
+
+
 def test_calibration_only_scales_the_logits():
     model = run_epochs(start_trainer(BAGS, **SMALL), 9).model
     bags = torch.tensor(BAGS.instances), torch.tensor(BAGS.offsets)

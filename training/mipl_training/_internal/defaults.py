@@ -17,6 +17,7 @@ from mipl_training._internal.settings import Preset, Settings, option_name
 Values = dict[str, Any]
 
 _BAGS_PER_STEP = 16  # for the methods that were published with one
+_SPARE_INSTANCES = 16  # in the mean bag; a smaller one needs all its instances
 _STEP_BYTES = 512 << 20  # for bags that are read from files
 
 
@@ -85,7 +86,7 @@ def _promipl_plus(task: Task) -> Values:
             "batch_size": _step_size(task),
             "learning_rate": 1e-2,
             "dropout": 0.35,
-            "instance_dropout": 0.25,
+            "instance_dropout": 0.25 if task.instances >= _SPARE_INSTANCES * task.bags else 0.0,
         }
     return _promipl(task) | {"held_out": 0.15, "sharpening_weight": 0.0, "instance_dropout": 0.0} | own
 

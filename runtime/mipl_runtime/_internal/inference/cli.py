@@ -34,7 +34,7 @@ def _run_doctor(asked: bool) -> None:
 @with_reading
 def infer(
     data: Annotated[
-        list[Path], typer.Argument(metavar="BAGS...", help=f"{DATA_HELP} Or images, or several files.")
+        list[Path], typer.Argument(metavar="BAGS", help=f"{DATA_HELP} Or images, or several files.")
     ],
     model: Model = Path("model.onnx"),
     backend: Backend = "auto",
