@@ -19,6 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from mipl_runtime import Classifier
+from mipl_runtime._internal.serving.cli import _listen
 from tests.support import CLASSES, COMMANDS, make_bags
 
 BAGS = make_bags(40, seed=3)
@@ -79,7 +80,8 @@ def serving(model, *options, token=None):
             yield Server(process, int(found[1]), token)
         finally:
             process.terminate()
-        assert process.stderr.read() == "stopped\n"
+        # uvicorn warns of each offer of an upgrade.
+        assert re.sub(r"WARNING: .*(upgrade|WebSocket).*\n", "", process.stderr.read()) == "stopped\n"
     assert process.returncode == 0
 
 
@@ -207,6 +209,20 @@ def test_concurrent_requests_get_their_own_answers_among_bad_ones(server, model)
 def test_unknown_routes_and_methods_are_answered_in_json(server):
     assert server.send("/v1") == (404, {"error": "Not Found"})
     assert server.send(INFER) == (405, {"error": "Method Not Allowed"})
+
+
+def test_a_client_that_offers_http2_is_told_what_to_do(server):
+    status, message = server.send(INFER, b"", {"Connection": "Upgrade", "Upgrade": "h2c"})
+    assert status == 400
+    assert "HTTP/1.1" in message["error"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the socket option")
+def test_accepted_connections_give_up_on_a_client_that_does_not_read():
+    with _listen("127.0.0.1", 0, 30) as listener, socket.create_connection(listener.getsockname()):
+        accepted, _ = listener.accept()
+        with accepted:
+            assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 30_000
 
 
 @pytest.mark.parametrize("given", [None, "Bearer", "Bearer open", f"Basic {TOKEN}", f"Bearer {TOKEN}é"])

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -137,6 +138,16 @@ def test_a_request_that_overflows_fails_alone_and_changes_no_other(exported):
         np.testing.assert_array_equal(outcome.probabilities, expected.probabilities)
 
 
+def test_a_failure_does_not_keep_its_request_in_memory(exported):
+    bad = request_for([3])
+    bad.instances[-2:] = [[3e38], [-3e38]]
+    instances = weakref.ref(bad.instances)
+    (failure,) = predict_together(Classifier.load(exported("design")[1]), [bad])
+    del bad
+    assert "overflows" in str(failure)
+    assert instances() is None
+
+
 def test_requests_gather_only_while_the_model_is_busy(exported, monkeypatch):
     classifier, sizes, free = Classifier.load(exported("design")[1]), [], threading.Event()
     predict = classifier.predict
@@ -163,7 +174,7 @@ def test_requests_gather_only_while_the_model_is_busy(exported, monkeypatch):
 
 
 def test_bodies_are_bounded_together_and_a_stalled_one_gives_up_its_place(monkeypatch):
-    monkeypatch.setattr(admission, "_STALL_SECONDS", 0.01)
+    monkeypatch.setattr(admission, "STALL_SECONDS", 0.01)
     gate = Admission(max_body=10, max_queue=100)
 
     async def ten_bytes():

@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import Receive
 
 _LARGEST_BODIES = 4  # all the bodies in hand are together at most this many of the largest allowed
-_STALL_SECONDS = 30  # an upload that pauses for this long gives up its place
+STALL_SECONDS = 30  # a client that stops sending or reading for this long is given up on
 
 
 class Admission:
@@ -27,7 +27,7 @@ class Admission:
         pieces, size, more = [], 0, True
         try:
             while more:
-                async with asyncio.timeout(_STALL_SECONDS):
+                async with asyncio.timeout(STALL_SECONDS):
                     message = await receive()
                 if message["type"] == "http.disconnect":
                     raise HTTPException(400, "the connection closed before the body ended")

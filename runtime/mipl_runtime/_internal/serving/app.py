@@ -76,6 +76,8 @@ class Service:
                 raise HTTPException(415, "send the body uncompressed")
             body = await self._admission.enter(receive, int(headers.get(b"content-length", 0)))
             try:
+                if not body and b"upgrade" in headers:  # uvicorn's parser drops such a request's body
+                    raise HTTPException(400, "set the client to HTTP/1.1, so that it sends no Upgrade header")
                 response = await self._infer(body, headers.get(_JSON_LENGTH))
             finally:
                 self._admission.leave(len(body))

@@ -21,6 +21,8 @@ def predict_together(classifier: Classifier, requests: Sequence[Request]) -> lis
         return [*_predict_packed(classifier, requests)]
     except Exception as error:
         if len(requests) == 1:
+            # Their frames hold the request, in a cycle that would keep it until the next collection.
+            error.__traceback__ = error.__context__ = error.__cause__ = None
             return [error]
     return [predict_together(classifier, [request])[0] for request in requests]
 

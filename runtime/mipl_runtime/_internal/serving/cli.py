@@ -41,7 +41,7 @@ def serve(
     with needing("serve"):
         import uvicorn
 
-        from mipl_runtime._internal.serving.admission import Admission
+        from mipl_runtime._internal.serving.admission import STALL_SECONDS, Admission
         from mipl_runtime._internal.serving.app import Service
 
     token = os.environb.get(b"MIPL_TOKEN")
@@ -64,7 +64,7 @@ def serve(
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: setattr(server, "should_exit", True))
 
-    with _listen(host, port) as listener:
+    with _listen(host, port, STALL_SECONDS) as listener:
         address, port = listener.getsockname()[:2]
         if token is None and not ipaddress.ip_address(address).is_loopback:
             warnings.warn(f"anyone who can reach {address} can use the model: set MIPL_TOKEN", stacklevel=1)
@@ -76,14 +76,18 @@ def serve(
     say("stopped")
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int, stall_seconds: float) -> socket.socket:
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        return socket.create_server(address, family=family)
+        listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
         raise InputError(
             f"cannot listen on {host}:{port} ({first_line(error)}): give another --host or --port"
         ) from None
+    # A client that stops reading would keep its answer in memory, and the server from stopping, for ever.
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(1000 * stall_seconds))
+    return listener
 
 
 def main() -> None:
