@@ -1,9 +1,11 @@
 """Several inputs, and inputs that are cut up for workers, give what one whole input gives."""
 
 import io
+import os
 import pickle
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas
@@ -12,6 +14,7 @@ from PIL import Image
 
 from mipl_export._internal.export import convert
 from mipl_runtime import Classifier, read_images
+from mipl_runtime._internal.heat_maps import file_stem
 from mipl_runtime._internal.inference import cluster, pieces
 from mipl_runtime.generators import KMeansSeg
 from tests.support import CLASSES, make_bags, write_cohort, write_h5
@@ -81,6 +84,28 @@ def test_heat_maps_of_bags_that_share_an_id_are_all_kept(cut_and_whole):
     assert drawn[0] == drawn[1]
 
 
+def test_file_names_that_are_not_utf_8_do_not_share_a_heat_map():
+    assert file_stem(os.fsdecode(b"caf\xe8")) != file_stem(os.fsdecode(b"caf\xe9"))
+
+
+def test_a_piece_of_two_classes_may_have_only_unknown_labels_and_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(pieces, "_FEWEST_PIECES", 2)
+    np.savez(tmp_path / "two.npz", instances=np.ones((4, 6)), offsets=range(5), labels=[0, 1, -1, 1])
+    inputs = pieces.open_inputs([tmp_path / "two.npz"], SimpleNamespace(classes=("no", "yes")), {}, cut=True)
+    assert [piece.read("cpu").labels.tolist() for piece in inputs.pieces] == [[0, 1], [-1, 1]]
+
+
+def test_a_folder_with_both_bag_files_and_pictures(checkpoint, command, exported):
+    Path("parts").mkdir()
+    BAGS.save("parts/a.npz")
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)).save("parts/plot.png")
+    of_features = command("mipl-infer", "parts", "--model", exported("design")[1])
+    assert table(of_features).id.tolist() == BAGS.ids.tolist()
+    of_images = command("mipl-infer", "parts")
+    assert table(of_images).id.tolist() == ["plot.png"]
+    assert "not its bag files" in of_images.err
+
+
 def test_images_as_a_folder_and_as_a_list(cut_and_whole, checkpoint):
     Path("tiles").mkdir()
     for seed, name in enumerate("acd"):
@@ -119,6 +144,7 @@ def test_bag_files_are_joined_and_each_row_names_its_file(cut_and_whole, checkpo
     finished = cut_and_whole("parts", "--skip-bad")
     assert finished.out == cut_and_whole(*sorted(Path("parts").iterdir()), "--skip-bad").out
     assert "on the 5 bags with a true label" in finished.err
+    assert "skipped bag '0': parts/b.npz: has NaN" in finished.err
     rows = table(finished)
     assert rows.file.tolist() == ["parts/a.npz"] * 5 + ["parts/b.npz"] + ["parts/c.npz"] * 7
     candidates = BAGS.candidates | (np.arange(12) >= 5)[:, None]

@@ -43,7 +43,7 @@ def rasterise(coords: NDArray[Any], weights: Floats) -> tuple[NDArray[np.float64
 
 def file_stem(name: str) -> str:
     """An id is the user's text, so it may hold slashes or be very long."""
-    stem = quote(name, safe=" ", errors="replace")
+    stem = quote(name, safe=" ", errors="surrogatepass")
     if len(stem) > _MAX_NAME:
         return f"{stem[:_MAX_NAME]}-{hashlib.sha256(stem.encode()).hexdigest()[:8]}"
     return stem

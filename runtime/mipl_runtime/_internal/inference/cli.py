@@ -119,7 +119,10 @@ def infer(
 
 def _summarise(answers: Answers, precision: str, sets: Mask | None) -> None:
     count, prediction, seconds = len(answers.ids), answers.prediction, answers.seconds
-    report_skipped(answers.skipped)
+    skipped = answers.skipped
+    if (files := answers.files) is not None:  # their ids may repeat
+        skipped = tuple(bag._replace(reason=f"{files[bag.position]}: {bag.reason}") for bag in skipped)
+    report_skipped(skipped)
     if precision == "fp16" and prediction.device == "cpu":
         precision = "an fp16 model, which a CPU computes in fp32"
     done = "classified and explained" if answers.top else "classified"

@@ -1,7 +1,9 @@
 """What `mipl-infer` is given, as pieces that can each be read on their own, in any process."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mipl_runtime._internal import batching, feature_files
-from mipl_runtime._internal.arrays import Indices
+from mipl_runtime._internal.arrays import Indices, convert_candidates
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.classifier import Classifier
 from mipl_runtime._internal.errors import InputError, naming
@@ -44,9 +46,14 @@ def open_inputs(paths: Sequence[Path], classifier: Classifier, reading: dict[str
     for path in paths if len(paths) > 1 else ():  # a mistyped name should stop the command now
         if path.is_dir() or not path.exists():
             raise InputError(f"{path}: is missing or is a folder: give one folder, or any number of files")
-    if all(map(holds_images, paths)):
-        return Inputs(name, _image_pieces(name, paths, classifier, reading, cut), images=True)
     files = _bag_files(paths[0]) if len(paths) == 1 else paths
+    inside = len(paths) == 1 and bool(files)  # pictures beside bag files may well be plots or heat maps
+    if not (inside and classifier.generator is None) and all(map(holds_images, paths)):
+        if inside:
+            warnings.warn(
+                f"{name}: its images are taken, not its bag files: list those instead", stacklevel=1
+            )
+        return Inputs(name, _image_pieces(name, paths, classifier, reading, cut), images=True)
     if all(file.suffix.lower() in feature_files.SUFFIXES for file in files):
         return Inputs(name, _source_pieces(name, paths, classifier.classes, reading, cut))
     if "labels" in reading:
@@ -78,11 +85,21 @@ def _source_pieces(
     read = partial(_accept, name, classes=classes, skip_bad="skip_bad" in reading)
     if not cut:
         return [Piece(name, partial(read, bags, problems), {})]
+    if bags.classes is None:
+        with naming(name):
+            bags = _name_classes(bags, classes)
     ids, pieces = bags.ids.tolist(), []
     for run, earlier in _runs(ids, bags.offsets, CHUNK_VALUES // bags.width):
         own = {bag: problems[bag] for bag in ids[run] if bag in problems}
         pieces.append(Piece(name, partial(read, bags.select(np.arange(run.start, run.stop)), own), earlier))
     return pieces
+
+
+def _name_classes(bags: Bags, classes: Sequence[str]) -> Bags:
+    """Before cutting: a piece whose labels happen to be only -1 and 1 would be refused, as if they were signs."""
+    if bags.candidates is not None:  # an empty set is left to its piece, which may skip the bag
+        convert_candidates(bags.candidates, len(bags), len(classes))
+    return replace(replace(bags, candidates=None).with_classes(classes), candidates=bags.candidates)
 
 
 def _image_pieces(
