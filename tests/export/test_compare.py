@@ -7,6 +7,7 @@ import pytest
 
 from mipl_export._internal import comparison
 from mipl_runtime._internal.backends.native import NativeBackend
+from mipl_runtime._internal.errors import BagError
 from tests.support import make_bags
 
 
@@ -54,6 +55,20 @@ def test_compare_fails_on_a_wrong_backend(saved, command, faulty_native):
     assert finished.code == 1
     assert rows(finished.out)["native cpu fp32"][3:5] == ["WRONG", "3.0e-03"]
     assert rows(finished.out)["onnxruntime cpu fp32"][3] == "ok"
+
+
+def test_compare_goes_on_after_a_backend_that_refuses_a_bag(saved, command, monkeypatch):
+    def refuse(*_):
+        raise BagError(3, "overflows the model")
+
+    monkeypatch.setattr(NativeBackend, "predict", refuse)
+    finished = command("mipl-compare", "model.pt")
+    assert finished.code == 1
+    assert [rows(finished.out)[f"{name} cpu fp32"][3] for name in ("native", "onnxruntime")] == [
+        "WRONG",
+        "ok",
+    ]
+    assert "native on cpu, fp32: bag 3 overflows" in finished.out
 
 
 def test_compare_names_the_bags_that_do_not_fit(saved, command):

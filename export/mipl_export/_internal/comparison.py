@@ -16,7 +16,7 @@ from mipl_runtime._internal.arrays import Floats, Indices
 from mipl_runtime._internal.backends.selection import PREFERENCE, open_backend
 from mipl_runtime._internal.bags import naming_bags
 from mipl_runtime._internal.console import aligned, say
-from mipl_runtime._internal.errors import UnavailableError, naming
+from mipl_runtime._internal.errors import BagError, UnavailableError, naming
 from mipl_runtime._internal.model_file import ModelFile, Precision, Probes
 from mipl_runtime._internal.prediction import Backend, Prediction
 from mipl_runtime._internal.readers import read_bags
@@ -55,6 +55,11 @@ def compare(source: Path, data: Path | None) -> tuple[str, bool]:
             except UnavailableError as error:
                 rows.append([*row, "not run", *[""] * (3 + len(counts))])
                 notes.append(f"{name} on {device}: {error}")
+                continue
+            except BagError as error:  # PyTorch took this bag, but in fp16 it may overflow
+                rows.append([*row, "WRONG", *[""] * (3 + len(counts))])
+                notes.append(f"{name} on {device}, {model.precision}: {error}")
+                agreed = False
                 continue
             agreed &= (allowed := difference.allowed(model.precision))
             figures = [f"{difference.largest:.1e}", f"{difference.mean:.1e}", f"{same:,} of {total:,}"]
