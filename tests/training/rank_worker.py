@@ -1,5 +1,8 @@
 """Run by torchrun for test_ranks.py. Each rank saves what it computed, and the test repeats that in one process."""
 
+import atexit
+import gc
+import os
 import sys
 from pathlib import Path
 
@@ -60,7 +63,13 @@ def with_noise(device, place):
     }
 
 
+def list_threads(folder):
+    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    Path(folder, f"threads-{os.environ['RANK']}").write_text("".join(names))
+
+
 if __name__ == "__main__":
+    atexit.register(list_threads, sys.argv[1])
     with ranks.joined(torch.device(sys.argv[2])) as (place, device):
         found = {case: first_steps(case, device, place) for case in CASES} | with_noise(device, place)
         try:
@@ -68,3 +77,4 @@ if __name__ == "__main__":
         except ValueError as error:
             found["mismatch"] = str(error)
         torch.save(found, Path(sys.argv[1], f"{place.own}.pt"))
+    gc.collect()  # the hooks of `first_steps` hold their trainers in cycles

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from hypothesis import strategies as st
 from mipl_runtime import InputError
 from mipl_training import load_checkpoint
 from mipl_training._internal import defaults
-from mipl_training._internal.ranks import Ranks
+from mipl_training._internal.ranks import Ranks, joined
 from mipl_training._internal.trainer import Trainer
 from tests.support import COMMANDS, CPU, accuracy, make_bags
 from tests.training.rank_worker import CASES, first_steps
@@ -42,7 +43,10 @@ def torchrun(*arguments, cwd):
 def two_ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     torchrun("-m", "tests.training.rank_worker", folder, "cpu", cwd=Path(__file__).parents[2])
-    return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
+    return [
+        torch.load(folder / f"{rank}.pt") | {"threads": (folder / f"threads-{rank}").read_text()}
+        for rank in range(2)
+    ]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -65,6 +69,10 @@ def test_ranks_draw_their_own_dropout_keep_one_model_and_resume_exactly(two_rank
     assert not torch.equal(first["dropped"], second["dropped"])
     for weights in (second["whole"], first["resumed"]):
         torch.testing.assert_close(weights, first["whole"], rtol=0, atol=0)
+
+
+def test_no_gloo_thread_outlives_python(two_ranks):
+    assert not any("gloo" in rank["threads"] for rank in two_ranks)
 
 
 def test_ranks_that_disagree_all_refuse(two_ranks):
@@ -92,6 +100,25 @@ def test_what_cannot_be_shared_is_refused(chosen, cause):
     bags = make_bags(20)
     with pytest.raises(InputError, match=cause):
         Trainer(bags, defaults.resolve(bags, **chosen), CPU, Ranks(0, 3))
+
+
+@pytest.mark.parametrize(
+    ("device", "failure", "message", "torn_down"),
+    [
+        ("cpu", RuntimeError("Connection closed by peer [127.0.0.1]:1"), "another rank has stopped", True),
+        ("cuda", InputError("slide.h5: has NaN"), "slide.h5: has NaN", False),
+    ],
+)
+def test_a_failure_is_one_line_and_waits_for_no_other_rank(monkeypatch, device, failure, message, torn_down):
+    group = Mock()
+    monkeypatch.setattr("mipl_training._internal.ranks.distributed", group)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    for name, value in {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "1"}.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(InputError, match=message), joined(torch.device(device)):
+        raise failure
+    assert group.destroy_process_group.called == torn_down
 
 
 def test_mipl_train_under_torchrun_writes_one_run(tmp_path):

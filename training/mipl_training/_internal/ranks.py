@@ -5,7 +5,9 @@ values are summed across the ranks. What follows pooling is cheap, and every ran
 statistics over the step's bags, and the label weights, are those of a single process.
 """
 
+import atexit
 import heapq
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -75,11 +77,25 @@ def joined(device: torch.device) -> Iterator[tuple[Ranks, torch.device]]:
         return
     if device.type == "cuda":
         if (count := torch.cuda.device_count()) < int(os.environ["LOCAL_WORLD_SIZE"]):
-            raise InputError(f"each rank needs a GPU, and this node has {count}: lower --nproc-per-node")
+            raise InputError(
+                f"each rank needs a GPU, and this node has {count}: lower --nproc-per-node, or use --device cpu"
+            )
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
+    # A gloo thread that outlives Python can abort the process, and torchrun then kills the rank that is writing.
+    # Imported later, as an optimiser would, this module keeps the group for ever in its default arguments.
+    importlib.import_module("torch.distributed.nn")
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    # Freed last from Python, the group lets go of the GIL while it joins those threads, which may need it.
+    atexit.register([distributed.group.WORLD].clear)
     try:
         yield Ranks(distributed.get_rank(), distributed.get_world_size()), device
-    finally:
-        distributed.destroy_process_group()
+    except BaseException as error:
+        # NCCL's teardown can wait for ranks that are waiting for this one, and the cause would never be shown.
+        # Once this process has ended, torchrun stops the others.
+        if device.type == "cpu":
+            distributed.destroy_process_group()
+        if isinstance(error, RuntimeError) and "by peer" in str(error):  # gloo has no exception of its own
+            raise InputError("another rank has stopped: see its message") from None
+        raise
+    distributed.destroy_process_group()
