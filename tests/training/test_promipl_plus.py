@@ -93,7 +93,7 @@ def test_only_large_bags_have_instances_hidden_by_default():
         start_trainer(bags, **SMALL).settings.instance_dropout
         for bags in (BAGS, make_bags(20, sizes=(16, 30)))
     ]
-    assert shares == [0, 0.25]
+    assert shares == [0, 0.4]
 
 
 def test_calibration_only_scales_the_logits():

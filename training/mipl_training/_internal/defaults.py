@@ -85,8 +85,8 @@ def _promipl_plus(task: Task) -> Values:
             "standardize": False,
             "batch_size": _step_size(task),
             "learning_rate": 1e-2,
-            "dropout": 0.35,
-            "instance_dropout": 0.25 if task.instances >= _SPARE_INSTANCES * task.bags else 0.0,
+            "dropout": 0.25,
+            "instance_dropout": 0.4 if task.instances >= _SPARE_INSTANCES * task.bags else 0.0,
         }
     return _promipl(task) | {"held_out": 0.15, "sharpening_weight": 0.0, "instance_dropout": 0.0} | own
 
