@@ -51,7 +51,7 @@ def test_the_tests_know_every_installed_command():
 def test_a_command_keeps_its_options_and_shows_an_example(command, line):
     finished = command(*line.split(), "--help")
     assert finished.code == 0
-    assert re.search(rf"Examples?:\s+{line}", finished.out)
+    assert re.search(rf"Example[^:]*:\s+{line}", finished.out)
     heads = re.findall(r"^  (-\S.*?)(?:  |$)", finished.out, re.M)
     assert sorted(re.findall(r"(?<![\w-])--?[a-z][\w-]*", " ".join(heads))) == OPTIONS[line]
 

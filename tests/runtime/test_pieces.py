@@ -1,6 +1,7 @@
 """Several inputs, and inputs that are cut up for workers, give what one whole input gives."""
 
 import io
+import json
 import os
 import pickle
 from dataclasses import replace
@@ -128,7 +129,7 @@ def test_listed_feature_files_are_a_cohort_in_the_order_given(cut_and_whole, che
     write_cohort(BAGS, Path("cohort"))
     rows = table(cut_and_whole("cohort/bag-007.h5", "cohort/bag-002.h5"))
     assert rows.id.tolist() == ["bag-007", "bag-002"]
-    assert "file" not in rows
+    assert "source" not in rows
     expected = checkpoint.predict(BAGS.instances, BAGS.offsets).probabilities[[7, 2]]
     np.testing.assert_allclose(probabilities(rows), expected, atol=1e-5)
 
@@ -146,10 +147,30 @@ def test_bag_files_are_joined_and_each_row_names_its_file(cut_and_whole, checkpo
     assert "on the 5 bags with a true label" in finished.err
     assert "skipped bag '0': parts/b.npz: has NaN" in finished.err
     rows = table(finished)
-    assert rows.file.tolist() == ["parts/a.npz"] * 5 + ["parts/b.npz"] + ["parts/c.npz"] * 7
+    assert rows.source.tolist() == ["parts/a.npz"] * 5 + ["parts/b.npz"] + ["parts/c.npz"] * 7
     candidates = BAGS.candidates | (np.arange(12) >= 5)[:, None]
     expected = checkpoint.predict(BAGS.instances, BAGS.offsets, candidates=candidates)
     np.testing.assert_allclose(probabilities(rows.drop(5), "q_"), expected.posterior, atol=1e-5)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "npz"])
+def test_every_format_names_each_source_and_an_unreadable_one_is_skipped(checkpoint, command, suffix):
+    latin = os.fsdecode(b"caf\xe9.npz")
+    BAGS.select([0, 1]).save(latin)
+    Path("cut.npz").write_bytes(b"PK")
+    assert "cut.npz: " in command("mipl-infer", latin, "cut.npz").refusal()
+    assert command("mipl-infer", "cut.npz", latin, "--skip-bad", "-o", f"out.{suffix}").code == 0
+    columns = {
+        "csv": lambda path: pandas.read_csv(path, keep_default_na=False),
+        "jsonl": lambda path: pandas.DataFrame(
+            map(json.loads, Path(path).read_text().splitlines()), dtype=object
+        ),
+        "parquet": pandas.read_parquet,
+        "npz": lambda path: dict(np.load(path)),
+    }[suffix](f"out.{suffix}")
+    assert list(columns["id"]) == ["", "bag-000", "bag-001"]
+    assert [name[:3] for name in columns["source"]] == ["cut", "caf", "caf"]
+    assert "cut off" in columns["error"][0]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 import weakref
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from starlette.exceptions import HTTPException
 from mipl_runtime import Classifier, InputError
 from mipl_runtime._internal.serving import admission
 from mipl_runtime._internal.serving.admission import Admission
+from mipl_runtime._internal.serving.app import Service
 from mipl_runtime._internal.serving.batcher import Batcher, predict_together
 from mipl_runtime._internal.serving.protocol import Request, decode_request
 from tests.support import make_bags
@@ -192,3 +194,26 @@ def test_bodies_are_bounded_together_and_a_stalled_one_gives_up_its_place(monkey
 
     asyncio.run(main())
     assert gate.requests == 4
+
+
+def test_probes_fail_for_as_long_as_a_failed_backend_does(exported, monkeypatch):
+    classifier = Classifier.load(exported("design")[1])
+    application = Service(classifier, "m", None, Admission(1000, 10), 4).application()
+    body = json.dumps({"inputs": [INSTANCES | {"shape": [1, 6]}]}).encode()
+
+    async def status(path, method="GET"):
+        sent, received = asyncio.Queue(), asyncio.Queue()
+        received.put_nowait({"type": "http.request", "body": body})
+        await application(
+            {"type": "http", "method": method, "path": path, "headers": []}, received.get, sent.put
+        )
+        return sent.get_nowait()["status"]
+
+    async def statuses():
+        probes = ("/v2/health/live", "/v2/health/ready", "/v2/models/m/ready")
+        return [await status("/v2/models/m/infer", "POST"), *[await status(path) for path in probes]]
+
+    with monkeypatch.context() as broken:
+        broken.setattr(classifier, "predict", Mock(side_effect=RuntimeError("the GPU is gone")))
+        assert asyncio.run(statuses()) == [500, 503, 503, 503]
+    assert asyncio.run(statuses()) == [200] * 4

@@ -15,6 +15,7 @@ from mipl_training._internal.evaluation.side_by_side import Job, interleave
 from mipl_training._internal.methods import model_class
 from mipl_training._internal.methods.encoder import Scaling
 from mipl_training._internal.noise import Noise
+from mipl_training._internal.run import fingerprint
 from tests.support import CPU, accuracy, make_bags, run_epochs, same_weights, start_trainer, train
 
 BAGS, TEST = make_bags(), make_bags(400, seed=1)
@@ -202,3 +203,9 @@ def test_published_settings_follow_the_data(data, width, classes, false_labels, 
     candidates = np.tile(np.arange(classes) <= false_labels, (45, 1))
     bags = replace(make_bags(45, width=width), candidates=candidates, classes=None)
     assert expected.items() <= vars(defaults.resolve(bags, data, method=method)).items()
+
+
+def test_groups_are_part_of_what_a_run_must_find_again():
+    bags = make_bags(4)
+    grouped = [replace(bags, groups=np.array(list(groups))) for groups in ("aabb", "abab")]
+    assert len(set(map(fingerprint, [bags, *grouped]))) == 3

@@ -57,7 +57,7 @@ class Answers:
         columns |= self.top
         if errors:
             columns = _with_skipped(columns, self.skipped)
-        return columns if self.files is None else columns | {"file": self.files}
+        return columns if self.files is None else columns | {"source": self.files}
 
 
 def answer(

@@ -41,7 +41,7 @@ def _chunks(columns: Columns, classes: Sequence[str], size: int = _CHUNK) -> Ite
             else:
                 cells[name] = column.tolist()
         for row, error in enumerate(cells.get("error", ())):
-            for name in cells.keys() - {"id", "error", "file"} if error else ("error",):
+            for name in cells.keys() - {"id", "error", "source"} if error else ("error",):
                 cells[name][row] = None
         yield cells
 
@@ -94,6 +94,13 @@ def _write_json_lines(file: BinaryIO, columns: Columns, classes: Sequence[str]) 
 def _write_parquet(file: BinaryIO, columns: Columns, classes: Sequence[str]) -> None:
     import pyarrow.parquet
 
+    # A file's name need not be UTF-8, and Parquet's text must be.
+    columns = {
+        name: np.strings.decode(np.strings.encode(column, "utf-8", "replace"), "utf-8")
+        if column.dtype.kind == "U"
+        else column
+        for name, column in columns.items()
+    }
     tables = [pyarrow.table(cells) for cells in _chunks(columns, classes)]
     pyarrow.parquet.write_table(pyarrow.concat_tables(tables, promote_options="default"), file)
 
@@ -135,7 +142,7 @@ def write_results(path: Path, columns: Columns, classes: Sequence[str]) -> None:
 def table(columns: Columns, classes: Sequence[str]) -> str:
     cells = next(_chunks(columns, classes, _TABLE_ROWS))
     cells["confidence"] = [value and f"{value:.3f}" for value in cells["confidence"]]
-    shown = ("id", "label", "confidence", "candidate", "label_set", "top_instances", "error", "file")
+    shown = ("id", "label", "confidence", "candidate", "label_set", "top_instances", "error", "source")
     texts = [[name, *map(_text, cells[name])] for name in shown if name in cells]
     lines = [aligned(list(zip(*texts, strict=True)))]
     if (more := len(columns["id"]) - _TABLE_ROWS) > 0:

@@ -37,9 +37,9 @@ def fingerprint(bags: Bags, *, labels: bool = False) -> str:
         )
     else:
         digest.update(rows.data)
-    for array in (bags.offsets, bags.candidates, bags.labels if labels else None):
+    for array in (bags.offsets, bags.candidates, bags.groups, bags.labels if labels else None):
         if array is not None:
-            digest.update(array.data)
+            digest.update(array.tobytes())
     return digest.hexdigest()
 
 

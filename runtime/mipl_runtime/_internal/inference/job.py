@@ -25,7 +25,8 @@ class Job:
             folder = self.heat_maps / file_stem(piece.source) if self.apart else self.heat_maps
             maps = HeatMaps(folder, piece.earlier)
         with naming(piece.source):
-            check_provenance(bags, classifier.generator, classifier.extractor)
+            if bags:
+                check_provenance(bags, classifier.generator, classifier.extractor)
             answers = answer(classifier.predict, bags, maps=maps, skip_bad=self.skip_bad)
         files = np.full(len(bags.ids) + len(bags.skipped), piece.source) if self.apart else None
         return replace(answers, files=files)

@@ -12,13 +12,14 @@ import numpy as np
 
 from mipl_runtime._internal import batching, feature_files
 from mipl_runtime._internal.arrays import Indices, convert_candidates
-from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.bags import Bags, Skipped
 from mipl_runtime._internal.classifier import Classifier
 from mipl_runtime._internal.errors import InputError, naming
 from mipl_runtime._internal.from_files import CHUNK_VALUES
 from mipl_runtime._internal.readers import BAG_FILES, accept_bags, find_bags, read_bags
 from mipl_runtime._internal.readers.folder import list_feature_files
 from mipl_runtime._internal.readers.images import generate_bags, holds_images, locate_images
+from mipl_runtime._internal.readers.screening import no_bags, reason
 
 if TYPE_CHECKING:
     from mipl_runtime._internal.readers.sheet import Entry
@@ -128,7 +129,12 @@ def _image_pieces(
 
 
 def _read_file(path: Path, device: str, **options: Any) -> Bags:
-    return read_bags(path, **options)
+    try:
+        return read_bags(path, **options)
+    except InputError as error:
+        if "skip_bad" not in options:
+            raise
+        return no_bags([Skipped(0, "", reason(error).removeprefix(f"{path}: "))])
 
 
 def _accept(name: str, bags: Bags, problems: dict[str, str], device: str, **options: Any) -> Bags:

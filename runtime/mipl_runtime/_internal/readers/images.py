@@ -14,6 +14,7 @@ from mipl_runtime._internal.bags import Bags, Skipped
 from mipl_runtime._internal.errors import InputError, needing
 from mipl_runtime._internal.files import StrPath
 from mipl_runtime._internal.readers.folder import list_feature_files
+from mipl_runtime._internal.readers.screening import no_bags
 
 if TYPE_CHECKING:
     from mipl_runtime._internal.generators.settings import Generator
@@ -143,8 +144,7 @@ def generate_bags(
     )
     sound = [(name, *bag) for name, bag in zip(names, made, strict=True) if not isinstance(bag, InputError)]
     if not sound:
-        nothing = np.empty((0, 1), np.float32), np.zeros(1, np.int64), np.array([], np.str_)
-        return Bags(*nothing, generator=settings.to_json(), skipped=skipped)
+        return no_bags(skipped)
     ids, instances, coords = zip(*sound, strict=True)
     offsets = offsets_from_sizes([len(bag) for bag in instances])
     bags = Bags.from_arrays(

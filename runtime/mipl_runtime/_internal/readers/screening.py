@@ -87,6 +87,13 @@ def skip(bags: Bags, reasons: dict[int, str]) -> Bags:
     return replace(kept, skipped=tuple(sorted([*bags.skipped, *added])))
 
 
+def no_bags(skipped: Sequence[Skipped]) -> Bags:
+    """What is left when everything was skipped."""
+    return Bags(
+        np.empty((0, 1), np.float32), np.zeros(1, np.int64), np.array([], np.str_), skipped=tuple(skipped)
+    )
+
+
 def _check_run(bags: Bags, first: int, stop: int, budget: int) -> None:
     offsets = bags.offsets[first : stop + 1]
     rows = bags.instances[offsets[0] : offsets[-1]]

@@ -17,9 +17,10 @@ from starlette.types import Receive, Scope, Send
 from mipl_runtime._internal.classifier import Classifier
 from mipl_runtime._internal.console import say
 from mipl_runtime._internal.errors import InputError, UnavailableError, first_line
+from mipl_runtime._internal.prediction import Prediction
 from mipl_runtime._internal.serving import protocol
 from mipl_runtime._internal.serving.admission import Admission
-from mipl_runtime._internal.serving.batcher import Batcher, measure_brief
+from mipl_runtime._internal.serving.batcher import Batcher, blank_request, measure_brief
 from mipl_runtime._internal.serving.metrics import Metrics
 
 Headers = dict[bytes, bytes]
@@ -36,6 +37,7 @@ class Service:
         self._classifier = classifier
         self._name = name
         self._token = token
+        self._suspect = False
         self._admission = admission
         self._metrics = Metrics(lambda: admission.requests)
         self._batcher = Batcher(classifier, max_batch, measure_brief(classifier), self._metrics.batch.observe)
@@ -54,13 +56,13 @@ class Service:
             },
         }
         paths = ("/v2/models/{model}", "/v2/models/{model}/versions/{version}")
-        ready = self._constant({"name": self._name, "ready": True}, guarded=False)
+        ready = self._probe({"name": self._name, "ready": True})
         routes = [
             *(Route(f"{path}/infer", self, methods=["POST"]) for path in paths),
             *(Route(f"{path}/ready", ready) for path in paths),
             *(Route(path, self._constant(model)) for path in paths),
-            Route("/v2/health/live", self._constant({"live": True}, guarded=False)),
-            Route("/v2/health/ready", self._constant({"ready": True}, guarded=False)),
+            Route("/v2/health/live", self._probe({"live": True})),
+            Route("/v2/health/ready", self._probe({"ready": True})),
             Route("/v2", self._constant(server)),
             Route("/metrics", self._report),
         ]
@@ -100,22 +102,35 @@ class Service:
         except InputError as error:
             raise HTTPException(400, str(error)) from None
         outcome = await self._batcher.submit(request)
-        if isinstance(outcome, InputError) and not isinstance(outcome, UnavailableError):
-            raise HTTPException(400, str(outcome))
+        if failure := _backend_failure(outcome):
+            self._suspect = True
+            say(f"error: a request failed: {failure}")
+            raise HTTPException(500, failure)
         if isinstance(outcome, Exception):
-            say(f"error: a request failed: {first_line(outcome)}")
-            raise HTTPException(500, first_line(outcome))
+            raise HTTPException(400, str(outcome))
         self._metrics.bags.inc(len(outcome.labels))
         content, length = protocol.encode_response(self._name, request, outcome)
         if length is None:
             return Response(content, media_type="application/json")
         return Response(content, 200, {protocol.JSON_LENGTH: str(length)}, "application/octet-stream")
 
-    def _constant(self, content: Any, *, guarded: bool = True) -> Callable[[Request], Awaitable[Response]]:
+    def _constant(self, content: Any) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
-            if guarded:
-                self._check_token(dict(request.scope["headers"]))
+            self._check_token(dict(request.scope["headers"]))
             self._check_model(request.path_params)
+            return JSONResponse(content)
+
+        return endpoint
+
+    def _probe(self, content: Any) -> Callable[[Request], Awaitable[Response]]:
+        """After a backend has failed, a probe tries it, since a GPU's fault can last until a restart."""
+
+        async def endpoint(request: Request) -> Response:
+            self._check_model(request.path_params)
+            if self._suspect:
+                if _backend_failure(await self._batcher.submit(blank_request(self._classifier, 1))):
+                    raise HTTPException(503, "the backend has failed: restart the server")
+                self._suspect = False
             return JSONResponse(content)
 
         return endpoint
@@ -135,6 +150,12 @@ class Service:
             raise HTTPException(404, "no such model: it is served under its file's name, without .onnx")
         if path.get("version", protocol.MODEL_VERSION) != protocol.MODEL_VERSION:
             raise HTTPException(404, f"the model's only version is {protocol.MODEL_VERSION}")
+
+
+def _backend_failure(outcome: Prediction | Exception) -> str | None:
+    """The cause, if the call failed and its request was not to blame."""
+    blamed = isinstance(outcome, InputError) and not isinstance(outcome, UnavailableError)
+    return first_line(outcome) if isinstance(outcome, Exception) and not blamed else None
 
 
 async def _refuse(request: Request, refusal: Exception) -> Response:

@@ -63,13 +63,17 @@ def _predict_packed(classifier: Classifier, requests: Sequence[Request]) -> list
     ]
 
 
+def blank_request(classifier: Classifier, bag_count: int) -> Request:
+    return Request(np.zeros((bag_count, classifier.width), np.float32), np.arange(bag_count + 1), None, {})
+
+
 def measure_brief(classifier: Classifier) -> int:
     """The most instances, doubling from one, that this machine classifies within a millisecond."""
 
     def seconds(count: int) -> float:
-        instances, offsets = np.zeros((count, classifier.width), np.float32), np.arange(count + 1)
+        request = blank_request(classifier, count)
         start = time.perf_counter()
-        predict_together(classifier, [Request(instances, offsets, None, {})])
+        predict_together(classifier, [request])
         return time.perf_counter() - start
 
     count = 1
