@@ -72,6 +72,6 @@ $(VENV)/tools.installed:
 # The build folder is kept, so that a later install compiles only what changed.
 $(VENV)/train.installed $(VENV)/dev.installed: $(VENV)/%.installed: $(VENV)/tools.installed $(BUILD_INPUTS)
 	@echo "Installing promipl and compiling its kernels. The first time, this takes a few minutes."
-	$(RUN) python -m pip install -q --no-build-isolation -C build-dir=build/install -e ".[$*$(GPU_EXTRAS)]"
+	$(RUN) python -m pip install -q --no-build-isolation -C build-dir=build/install -e ".[$*,serve$(GPU_EXTRAS)]"
 	$(RUN) python -m compileall -q cpp_ext/mipl_ext runtime training export
 	touch $(VENV)/train.installed $@

@@ -13,7 +13,7 @@ from PIL import Image
 
 from mipl_export._internal import cli as export_cli
 from mipl_runtime import read_bags
-from mipl_runtime._internal import cli as infer_cli
+from mipl_runtime._internal.inference import cli as infer_cli
 from mipl_training._internal.cli import data as data_cli
 from mipl_training._internal.cli import train as train_cli
 
@@ -202,4 +202,4 @@ def test_bags_made_another_way_do_not_pass_silently(mipl):
     assert "four.npz: these bags were made with generator size 4" in mipl("infer four.npz", code=2).err
     assert "these bags do not say how they were made" in mipl("infer plain.npz").err
     train_and_export(mipl, "plain.npz", epochs=1)
-    assert "model.onnx: takes bag files only" in mipl("infer tiles", code=2).err
+    assert "tiles: the model takes bag files only" in mipl("infer tiles", code=2).err
