@@ -77,6 +77,12 @@ def test_released_losses(method, chosen, expected):
     )
 
 
+def test_cdls_factor_only_weighs_the_gradient_of_the_cross_entropy():
+    logits = LOGITS.clone().requires_grad_()
+    model_of("cdl").objective(BagState(logits), one_step()).backward()
+    assert_allclose(logits.grad[0], 0.9 * np.array([0.4 - 0.75, 0.3, 0.2 - 0.25, 0.1]), atol=1e-6)
+
+
 @pytest.mark.parametrize("method", ["demipl", "elimipl", "miplma", "cdl"])
 def test_released_pooling(method):
     model = model_of(method, embedding_width=16).eval()

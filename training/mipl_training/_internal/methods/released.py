@@ -109,4 +109,7 @@ class Cdl(ReleasedModel):
         return replace(super().plan(settings, width, class_count), bounded_logits=False)
 
     def objective(self, state: BagState, step: Step) -> Tensor:
-        return (_gap(state.logits, step.candidates) * cross_entropy(state.logits, step.label_weights)).mean()
+        # A gradient through the factor would reward trust in any one candidate. With many false labels, the
+        # model then settles on one class for every bag.
+        factor = _gap(state.logits.detach(), step.candidates)
+        return (factor * cross_entropy(state.logits, step.label_weights)).mean()
