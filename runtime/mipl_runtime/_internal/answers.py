@@ -35,7 +35,7 @@ class Answers:
     skipped: tuple[Skipped, ...]
     seconds: float
     heat_maps: int
-    files: Texts | None = None  # for each bag, skipped or not, if they come from several
+    sources: Texts | None = None  # for each bag, skipped or not, if they come from several files
 
     def columns(
         self, classes: Sequence[str], label_sets: Mask | None = None, *, errors: bool = False
@@ -57,7 +57,7 @@ class Answers:
         columns |= self.top
         if errors:
             columns = _with_skipped(columns, self.skipped)
-        return columns if self.files is None else columns | {"source": self.files}
+        return columns if self.sources is None else columns | {"source": self.sources}
 
 
 def answer(
@@ -123,7 +123,7 @@ def join_answers(parts: Sequence[Answers]) -> Answers:
         labels = np.concatenate(
             [np.full(len(part.ids), UNKNOWN) if part.labels is None else part.labels for part in sound]
         )
-    files = [part.files for part in parts if part.files is not None]
+    sources = [part.sources for part in parts if part.sources is not None]
     return Answers(
         np.concatenate([part.ids for part in sound]),
         candidates,
@@ -133,7 +133,7 @@ def join_answers(parts: Sequence[Answers]) -> Answers:
         tuple(skipped),
         sum(part.seconds for part in parts),
         sum(part.heat_maps for part in parts),
-        np.concatenate(files) if files else None,
+        np.concatenate(sources) if sources else None,
     )
 
 

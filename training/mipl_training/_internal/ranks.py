@@ -56,14 +56,13 @@ class Ranks(NamedTuple):
         return shared
 
     def check_alike(self, **values: object) -> None:
-        if self.size > 1:
-            gathered: list[Any] = [None] * self.size
-            distributed.all_gather_object(gathered, values)
-            for rank, theirs in enumerate(gathered):
-                if names := [name for name in values if theirs[name] != gathered[0][name]]:
-                    raise InputError(
-                        f"rank {rank} has other {names[0]} than rank 0: give every node the same files and options"
-                    )
+        gathered: list[Any] = [None] * self.size
+        distributed.all_gather_object(gathered, values)
+        for rank, theirs in enumerate(gathered):
+            if names := [name for name in values if theirs[name] != gathered[0][name]]:
+                raise InputError(
+                    f"rank {rank} has other {names[0]} than rank 0: give every node the same files and options"
+                )
 
 
 ALONE = Ranks()

@@ -120,8 +120,8 @@ def infer(
 def _summarise(answers: Answers, precision: str, sets: Mask | None) -> None:
     count, prediction, seconds = len(answers.ids), answers.prediction, answers.seconds
     skipped = answers.skipped
-    if (files := answers.files) is not None:  # their ids may repeat
-        skipped = tuple(bag._replace(reason=f"{files[bag.position]}: {bag.reason}") for bag in skipped)
+    if (sources := answers.sources) is not None:  # their ids may repeat
+        skipped = tuple(bag._replace(reason=f"{sources[bag.position]}: {bag.reason}") for bag in skipped)
     report_skipped(skipped)
     if precision == "fp16" and prediction.device == "cpu":
         precision = "an fp16 model, which a CPU computes in fp32"

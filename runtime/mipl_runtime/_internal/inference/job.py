@@ -28,5 +28,5 @@ class Job:
             if bags:
                 check_provenance(bags, classifier.generator, classifier.extractor)
             answers = answer(classifier.predict, bags, maps=maps, skip_bad=self.skip_bad)
-        files = np.full(len(bags.ids) + len(bags.skipped), piece.source) if self.apart else None
-        return replace(answers, files=files)
+        sources = np.full(len(bags.ids) + len(bags.skipped), piece.source) if self.apart else None
+        return replace(answers, sources=sources)

@@ -12,7 +12,7 @@ import typer
 
 from mipl_runtime._internal.backends.selection import DeviceName
 from mipl_runtime._internal.bags import Bags
-from mipl_runtime._internal.console import printable, run_commands, say
+from mipl_runtime._internal.console import aligned, printable, run_commands, say
 from mipl_runtime._internal.errors import InputError, naming
 from mipl_runtime._internal.generators.settings import GENERATORS, GeneratorName, make_generator
 from mipl_runtime._internal.options import DATA_HELP, READING, with_options
@@ -43,9 +43,7 @@ def _list_sets() -> None:
         rows.append((name, official.status(name) or "no", f"official: {content}"))
     for name in kather.SETS:
         rows.append((name, kather.status(name) or "no", "Kather 2016 tiles, simulated candidates"))
-    widths = [max(len(row[column]) for row in rows) for column in (0, 1)]
-    for name, here, content in rows:
-        print(f"{name:<{widths[0]}}  {here:<{widths[1]}}  {content}")
+    print(aligned(rows))
     say(f"a set that is not here is downloaded into {data_folder().absolute()} on first use")
 
 
@@ -65,8 +63,7 @@ def inspect(
         *(getattr(warning.message, "in_full", str(warning.message)) for warning in caught or ()),
         *inspection.doubts(bags),
     ]
-    for name, value in (facts | {"problems": str(len(problems) or "none")}).items():
-        print(printable(f"{name:<{max(map(len, facts))}}  {value}"))
+    print(aligned([*facts.items(), ("problems", str(len(problems) or "none"))]))
     for problem in problems:
         print(printable(f"- {problem}"))
     if bags.skipped:

@@ -9,7 +9,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from mipl_runtime._internal.console import printable
+from mipl_runtime._internal.console import aligned, printable
 from mipl_runtime._internal.files import write_file
 from mipl_training._internal.evaluation import figures
 from mipl_training._internal.evaluation.summary import SIGNIFICANCE, DatasetResult
@@ -26,7 +26,7 @@ def table(result: DatasetResult) -> str:
     for method in result.methods:
         rows.append(
             [
-                printable(method.name),
+                method.name,
                 *(f"{method.scores[name]:.4f}" for name in names),
                 f"{method.scores['seconds']:.1f}",
                 "" if method.p_value is None else f"{method.p_value:.3f}",
@@ -34,9 +34,8 @@ def table(result: DatasetResult) -> str:
             ]
         )
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
     heading = f"{printable(result.data)}: mean ± standard deviation, splits: {len(result.methods[0].splits)}"
-    return "\n".join([heading, *("  ".join(row).rstrip() for row in zip(*padded, strict=True))])
+    return f"{heading}\n{aligned(list(zip(*columns, strict=True)))}"
 
 
 def write_report(results: list[DatasetResult], folder: Path) -> None:

@@ -18,7 +18,7 @@ from mipl_training._internal.settings import Settings
 from mipl_training._internal.steps import Step, in_chunks
 
 _FIRST_CYCLE = 0.7  # of the epochs
-_SHARPENING_START = 0.45  # of the epochs; any earlier, and a class that is not yet found may never be
+_SHARPENING_START = 0.45  # of the epochs; late, so that every class has been found by then
 _SHARPENING_RAMP = 0.2  # of the epochs
 _RECENCY = 0.3  # the share of the latest posterior in a bag's label weights
 _HIDING = 100.0  # off a score; finite, so a bag whose instances are all hidden keeps its weights
