@@ -69,9 +69,11 @@ $(VENV)/tools.installed:
 	$(RUN) python -m pip install -q scikit-build-core nanobind cmake ninja
 	touch $@
 
-# The build folder is kept, so that a later install compiles only what changed.
+# Without build isolation the build folder stays valid, so a later install compiles only what changed. The
+# dependencies follow in a step of their own, since TensorRT's come as source and need their own build tools.
 $(VENV)/train.installed $(VENV)/dev.installed: $(VENV)/%.installed: $(VENV)/tools.installed $(BUILD_INPUTS)
 	@echo "Installing promipl and compiling its kernels. The first time, this takes a few minutes."
-	$(RUN) python -m pip install -q --no-build-isolation -C build-dir=build/install -e ".[$*,serve$(GPU_EXTRAS)]"
+	$(RUN) python -m pip install -q --no-build-isolation --no-deps -C build-dir=build/install -e .
+	$(RUN) python -m pip install -q "promipl[$*,serve$(GPU_EXTRAS)]"
 	$(RUN) python -m compileall -q cpp_ext/mipl_ext runtime training export
 	touch $(VENV)/train.installed $@
