@@ -14,6 +14,7 @@ from benchmarks import peers, workloads
 from benchmarks.timing import markdown, time_contenders
 from mipl_runtime import Bags, Classifier
 from mipl_runtime._internal.model_file import ModelFile, Precision
+from mipl_training._internal.devices import keep_freed_memory
 
 
 class Case(NamedTuple):
@@ -115,6 +116,7 @@ def _measure(case: Case, device: str, folder: Path) -> dict[str, Any]:
 
 
 def run(device: str) -> list[dict[str, Any]]:
+    keep_freed_memory()  # spares PyTorch the page faults of its temporaries
     with TemporaryDirectory() as folder:
         return [_measure(case, device, Path(folder)) for case in CASES[device]]
 

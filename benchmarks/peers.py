@@ -148,7 +148,11 @@ def torch_peers(model: ModelFile, bags: Bags, device: str, *, resident: bool) ->
     whole = place(len(bags.instances))
     peers: dict[str, Peer] = {"eager PyTorch": partial(run, eager, whole)}
     if device == "cpu" and len(bags.instances) > _CACHED_INSTANCES:
-        peers["eager PyTorch, in chunks"] = partial(run, eager, place(_CACHED_INSTANCES))
+        chunks = place(_CACHED_INSTANCES)
+        peers["eager PyTorch, in chunks"] = partial(run, eager, chunks)
+        # A function of its own, or the whole batch would find this code for any shape, and use it.
+        any_shape = torch.compile(lambda *batch: eager(*batch), fullgraph=True, dynamic=True)
+        peers["torch.compile, in chunks"] = partial(run, any_shape, chunks)
     for mode in ("default",) if device == "cpu" else ("default", "reduce-overhead"):
         compiled = torch.compile(eager, fullgraph=True, dynamic=False, mode=mode)
         peers[f"torch.compile, {mode}"] = partial(run, compiled, whole)

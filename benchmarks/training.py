@@ -11,7 +11,7 @@ from benchmarks.timing import markdown, time_contenders
 from mipl_runtime import Bags
 from mipl_training._internal import defaults
 from mipl_training._internal.devices import keep_freed_memory
-from mipl_training._internal.evaluation.side_by_side import Job, run_jobs
+from mipl_training._internal.evaluation.side_by_side import Job, Outcome, run_jobs
 from mipl_training._internal.methods.promipl import Promipl
 from mipl_training._internal.trainer import Trainer
 
@@ -37,7 +37,7 @@ def _splits_rate(bags: Bags, device: str, splits: int) -> float:
         for seed in range(splits)
     ]
     start = time.perf_counter()
-    finished = len(list(run_jobs(jobs, torch.device(device))))
+    finished = sum(isinstance(outcome, Outcome) for outcome in run_jobs(jobs, torch.device(device)))
     return finished * _EPOCHS[device] * len(bags) / (time.perf_counter() - start)
 
 
