@@ -40,8 +40,9 @@ def cut_and_whole(checkpoint, command, monkeypatch):
         return [job.run(classifier, "cpu", pickle.loads(pickle.dumps(piece))) for piece in cut]
 
     def run(*arguments):
-        whole = command("mipl-infer", *arguments, "--heat-maps", "whole")
-        cut = command("mipl-infer", *arguments, "--heat-maps", "cut", "--ray", "local")
+        maps = {name: ["--heat-maps", name] * ("--explain" in arguments) for name in ("whole", "cut")}
+        whole = command("mipl-infer", *arguments, *maps["whole"])
+        cut = command("mipl-infer", *arguments, *maps["cut"], "--ray", "local")
         assert (cut.code, cut.out) == (whole.code, whole.out)
         assert untimed(cut.err).replace("to cut", "to whole") == untimed(whole.err)
         return whole
@@ -182,6 +183,7 @@ def test_every_format_names_each_source_and_an_unreadable_one_is_skipped(checkpo
         (["b/bag-000.h5", "b/../b/bag-000.h5"], "more than one file for bag 'bag-000'"),
         (["a", "-o", "a/bags.npz"], "is an input"),
         (["a", "--workers", 2], "--workers goes with --ray"),
+        (["a", "--heat-maps", "maps"], "--heat-maps goes with --explain"),
     ],
 )
 def test_inputs_that_are_refused(checkpoint, command, arguments, cause):

@@ -123,6 +123,12 @@ def test_an_address_that_cannot_work_is_refused_at_once(command, files, monkeypa
     assert "[ray]" in command("mipl-infer", *files, "--ray", "local").refusal()
 
 
+def test_a_ray_that_starts_its_dashboard_another_way_is_refused(command, files, monkeypatch):
+    monkeypatch.delattr("ray._private.node.Node.start_api_server")
+    monkeypatch.setattr("ray.init", pytest.fail)
+    assert "without its dashboard" in command("mipl-infer", *files, "--ray", "local").refusal()
+
+
 def test_a_worker_for_each_gpu_or_else_each_cpu_and_never_another_device():
     mixed, plain = {"CPU": 32.0, "GPU": 4.0}, {"CPU": 8.0}
     assert plan_workers(mixed, OPENING, None) == ("cuda", 4)

@@ -49,7 +49,9 @@ def infer(
     explain: Annotated[
         bool, typer.Option("--explain", help="Add top instances, and draw heat maps.")
     ] = False,
-    heat_maps: Annotated[Path, typer.Option(help="The folder for --explain's pictures.")] = Path("heat-maps"),
+    heat_maps: Annotated[
+        Path | None, typer.Option(help="The folder for --explain's pictures. By default heat-maps.")
+    ] = None,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS|local", help="Share the work out on a Ray cluster.")
     ] = None,
@@ -70,6 +72,10 @@ def infer(
     """
     if workers is not None and ray is None:
         raise InputError("--workers goes with --ray")
+    if explain:
+        heat_maps = heat_maps or Path("heat-maps")
+    elif heat_maps is not None:
+        raise InputError("--heat-maps goes with --explain")
     # Under Ray this process only reads the model's description, and its machine may have no GPU.
     here = {"backend": backend, "device": device} if ray is None else {"device": "cpu"}
     classifier = load_classifier(model, max_instances=max_instances, **here)
@@ -83,7 +89,7 @@ def infer(
     if output is not None and inputs.apart:
         results.check_output(output, [Path(piece.source) for piece in inputs.pieces])
 
-    job = Job(skip_bad, heat_maps if explain else None, inputs.apart)
+    job = Job(skip_bad, heat_maps, inputs.apart)
     if ray is None:
         parts = [job.run(classifier, device, piece) for piece in inputs.pieces]
     else:

@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import pkgutil
 import socket
 import sys
 import warnings
@@ -26,6 +27,7 @@ from mipl_runtime._internal.model_file import file_sha256
 
 _MOST_ATTEMPTS = 3
 _CONNECT_SECONDS = 5
+_DASHBOARD_START = "ray._private.node.Node.start_api_server"
 
 
 @dataclass(frozen=True)
@@ -153,13 +155,19 @@ def _connected(address: str) -> Iterator[Any]:
     with needing("ray"):
         import ray
         import ray.data
-        from ray._private.node import Node
+
+    # Even with the dashboard and usage reports off, the process that this starts would ask cloud metadata
+    # addresses who the provider is. Nothing here needs it, and Ray has no option to leave it out.
+    try:
+        pkgutil.resolve_name(_DASHBOARD_START)
+    except (ImportError, AttributeError):
+        raise UnavailableError(
+            f"Ray {ray.__version__} cannot be started without its dashboard: pip install 'ray[data]==2.61.*'"
+        ) from None
 
     logging.disable()  # a failure is reported once, by us
     try:
-        # Even with the dashboard and usage reports off, this process would ask cloud metadata addresses
-        # who the provider is. Nothing here needs it, and Ray has no option to leave it out.
-        with patch.object(Node, "start_api_server"):
+        with patch(_DASHBOARD_START):
             ray.init(address, include_dashboard=False if address == "local" else None, log_to_driver=False)
     except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
         raise UnavailableError(f"--ray {address}: {first_line(error)}") from None
