@@ -9,10 +9,12 @@ import pytest
 import scipy.stats
 import torch
 
-from mipl_runtime import Bags
+from mipl_runtime import Bags, InputError
 from mipl_training._internal import metrics
 from mipl_training._internal.datasets.dataset import Dataset
+from mipl_training._internal.defaults import METHODS, own_settings, resolve
 from mipl_training._internal.evaluation import protocol, summary
+from mipl_training._internal.evaluation.side_by_side import Job, interleave
 from mipl_training._internal.evaluation.variants import parse_variant
 from tests.support import CPU, accuracy, make_bags, train
 
@@ -46,6 +48,7 @@ def test_the_t_test_is_paired():
     first, second = [0.8, 0.7, 0.9, 0.6], [0.78, 0.69, 0.87, 0.6]
     assert summary.paired_p_value(first, second) == pytest.approx(scipy.stats.ttest_rel(first, second).pvalue)
     assert (summary.paired_p_value(first, first), summary.paired_p_value([0.5], [0.6])) == (1, None)
+    assert summary.paired_p_value([0.5, 0.6], [0.51, 0.61]) is None
 
 
 def test_eval_reports_what_single_runs_give_and_resumes(command, monkeypatch, one_thread):
@@ -91,13 +94,55 @@ def test_eval_reports_what_single_runs_give_and_resumes(command, monkeypatch, on
     min(Path("results/splits").iterdir()).unlink()
     assert command("mipl-eval", *arguments, "--splits", 2).code == 0
     assert len(trained) == 1
+    monkeypatch.setattr(protocol, "version", lambda _: "99.0")
+    assert command("mipl-eval", "set_r1.npz", "--epochs", 3, "--device", "cpu", "--splits", 2).code == 0
+    assert len(trained) == 3
+
+
+def test_a_run_that_fails_is_named_and_costs_no_other_its_result(command, one_thread):
+    for folder in ("a", "b"):
+        Path(folder).mkdir()
+        BAGS.save(f"{folder}/bags.npz")
+    methods = ["--method=cdl:learning-rate=1e12", "--method=proden-mean", "--method=cdl"]
+    finished = command("mipl-eval", "a/bags.npz", "b/bags.npz", *methods, "--epochs", 5, "--splits", 2)
+    assert finished.code == 2
+    assert "4 failed runs; the first was a/bags.npz, split 1, --method cdl:learning-rate=1e12" in finished.err
+    content, page = (
+        json.loads(Path("results/results.json").read_text()),
+        Path("results/report.html").read_text(),
+    )
+    for result in content["data_sets"]:
+        assert [method["name"] for method in result["methods"]] == ["proden-mean", "cdl"]
+    assert len(content["failures"]) == page.count("cdl diverged in epoch") == 4
+    assert re.findall("<h2>(.*?)</h2>", page)[:2] == ["a/bags", "b/bags"]
+    assert 'alt="Accuracy against false labels"' not in page
+
+
+def test_jobs_on_one_device_outlive_a_neighbour_that_fails():
+    settings = [resolve(BAGS, method="cdl", epochs=5, learning_rate=rate) for rate in (1e12, 0.01)]
+    failure, outcome = interleave(list(enumerate(Job(BAGS, BAGS, each) for each in settings)), CPU)
+    assert "diverged" in failure.cause
+    (alone,) = interleave([(1, Job(BAGS, BAGS, settings[1]))], CPU)
+    np.testing.assert_array_equal(outcome.probabilities, alone.probabilities)
+
+
+@pytest.mark.parametrize("width", [6, 784])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_run_records_just_the_settings_that_it_could_be_given(method, width):
+    bags = make_bags(20, width=width)
+    settings = resolve(bags, method=method)
+    recorded = own_settings(settings)
+    assert resolve(bags, **recorded) == settings
+    for name in vars(settings).keys() - recorded.keys():
+        with pytest.raises(InputError, match=f"{method} has no --{name.replace('_', '-')}"):
+            resolve(bags, method=method, **{name: getattr(settings, name)})
 
 
 def test_worker_processes_give_the_results_of_one_process(tmp_path, one_thread):
     dataset, variants = Dataset("set", replace(BAGS, labels=None)), [parse_variant("promipl:epochs=2")]
-    results = [protocol.evaluate(dataset, variants, 2, CPU, tmp_path / "alone")]
+    results = [protocol.evaluate(dataset, variants, 2, CPU, tmp_path / "alone")[0]]
     torch.set_num_threads(2)
-    results.append(protocol.evaluate(dataset, variants, 2, CPU, tmp_path / "workers"))
+    results.append(protocol.evaluate(dataset, variants, 2, CPU, tmp_path / "workers")[0])
     alone, workers = (summary.summarise(dataset, variants, records).methods[0].scores for records in results)
     assert alone["candidate_likelihood"] == workers["candidate_likelihood"]
     assert alone["accuracy"] is None
@@ -122,6 +167,8 @@ def test_published_figures_stand_beside_official_files_only(official):
         ("promipl:method=elimipl", "not a setting"),
         ("promipl:heads=two", "--heads must be one of"),
         ("cdl:layers=2", "cdl has no --layers"),
+        ("promipl:preset=sival", "promipl has no --preset"),
+        ("promipl:encoder=text", "--encoder must be one of"),
     ],
 )
 def test_a_mistake_stops_eval_before_it_trains(command, method, cause):

@@ -197,7 +197,7 @@ def test_promipl_draws_z_from_the_pooled_gaussian():
 
 
 def test_fastmipl_loss():
-    trainer = start_trainer(BAGS, method="fastmipl", samples=2, epochs=4, dropout=0.0)
+    trainer = start_trainer(BAGS, method="fastmipl", draws=2, epochs=4, dropout=0.0)
     model = run_epochs(trainer, 2).model
     model.start_epoch(2)
     step = trainer.steps.take(trainer.steps.start(2)[0])
@@ -226,6 +226,15 @@ def test_fastmipl_loss():
     assert_allclose(
         step.label_weights, before / 2 + step.candidates.numpy() * softmax(u, 1).mean(axis=2) / 2, atol=1e-4
     )
+
+
+def test_fastmipl_starts_from_the_same_regression_however_often_the_bags_repeat():
+    bags = make_bags(1000)
+    once, repeated = (
+        numpy_of(start_trainer(each, method="fastmipl").model.classifier.weight)
+        for each in (bags, bags.select(np.arange(4000) % 1000))
+    )
+    assert_allclose(repeated, once, atol=0.01 * np.abs(once).max())
 
 
 def test_fastmipl_stores_the_training_bags_statistics():

@@ -27,17 +27,17 @@ def test_the_temperature_is_recovered_from_candidate_sets_alone(factor):
     )
 
 
-def test_the_first_cycle_never_learns_from_the_held_out_candidates():
+def test_the_first_cycle_never_learns_from_the_withheld_candidates():
     first = start_trainer(BAGS, **SMALL)
-    held_out = first.model.counted.numpy() == 0
-    assert held_out.sum() == 12
-    second = start_trainer(replace(BAGS, candidates=BAGS.candidates ^ held_out[:, None]), **SMALL)
+    withheld = first.model.counted.numpy() == 0
+    assert withheld.sum() == 12
+    second = start_trainer(replace(BAGS, candidates=BAGS.candidates ^ withheld[:, None]), **SMALL)
     assert same_weights(run_epochs(first, 6).model, run_epochs(second, 6).model)
     assert run_epochs(first, 1).model.calibrated_scale > run_epochs(second, 1).model.calibrated_scale
     assert first.model.counted.all()
 
 
-def test_held_out_bags_come_in_whole_groups():
+def test_withheld_bags_come_in_whole_groups():
     counted = start_trainer(
         replace(BAGS, groups=np.arange(80).astype(str)[::4].repeat(4)), **SMALL
     ).model.counted
@@ -59,7 +59,7 @@ def test_the_loss_is_the_bound_over_the_counted_bags():
 def test_sharpening_adds_the_cross_entropy_to_squared_averaged_posteriors(epoch, ramp):
     losses = []
     for weight in (0.0, 2.0):
-        trainer = start_trainer(BAGS, batch_size=80, held_out=0.0, sharpening_weight=weight, **SMALL)
+        trainer = start_trainer(BAGS, batch_size=80, withheld=0.0, sharpening_weight=weight, **SMALL)
         model, step = trainer.model, trainer.steps.take(*trainer.steps.start(0))
         model.start_epoch(epoch)
         losses.append(model.loss(step, None).item())
@@ -117,9 +117,9 @@ def test_calibration_mends_an_overfitted_model():
         )
 
     training, test, errors = noisy(300, 0), noisy(2000, 1), []
-    for held_out in (0.0, 0.3):
+    for withheld in (0.0, 0.3):
         model = start_trainer(
-            training, method="promipl-plus", epochs=30, embedding_width=64, dropout=0.0, held_out=held_out
+            training, method="promipl-plus", epochs=30, embedding_width=64, dropout=0.0, withheld=withheld
         ).run()
         probabilities = model(torch.tensor(test.instances), torch.tensor(test.offsets)).logits.softmax(dim=1)
         errors.append(metrics.score(probabilities.detach().numpy(), test)["calibration_error"])

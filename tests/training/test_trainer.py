@@ -196,7 +196,7 @@ def test_divergence_is_an_error():
         ("", 38, 13, 1, "promipl-paper", {"preset": "birdsong", "epochs": 200, "min_temperature": 0.05}),
         ("", 6, 7, 1, "promipl-paper", {"preset": "crc", "epochs": 300, "embedding_width": 512}),
         ("fmnist-r3", 784, 5, 3, "elimipl", {"learning_rate": 0.05, "inhibition_weight": 0.5}),
-        ("", 30, 25, 2, "fastmipl", {"learning_rate": 5e-3, "samples": 20, "batch_size": 45}),
+        ("", 30, 25, 2, "fastmipl", {"learning_rate": 5e-3, "draws": 20, "batch_size": 45}),
     ],
 )
 def test_published_settings_follow_the_data(data, width, classes, false_labels, method, expected):

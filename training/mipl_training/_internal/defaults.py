@@ -88,7 +88,7 @@ def _promipl_plus(task: Task) -> Values:
             "dropout": 0.25,
             "instance_dropout": 0.4 if task.instances >= _SPARE_INSTANCES * task.bags else 0.0,
         }
-    return _promipl(task) | {"held_out": 0.15, "sharpening_weight": 0.0, "instance_dropout": 0.0} | own
+    return _promipl(task) | {"withheld": 0.15, "sharpening_weight": 0.0, "instance_dropout": 0.0} | own
 
 
 def _released(task: Task, **own: Any) -> Values:
@@ -152,7 +152,7 @@ def _fastmipl(task: Task) -> Values:
         ),
         "weight_decay": 1e-4,
         "dropout": 0.5,
-        "samples": task.by_false_labels(
+        "draws": task.by_false_labels(
             mnist=(40, 30, 50),
             fmnist=(30, 40, 20),
             birdsong=(10, 20, 30),
@@ -234,20 +234,33 @@ def resolve(bags: Bags, data: str = "", **chosen: Any) -> Settings:
     task = Task(
         preset.removesuffix("-sift"), false_labels, encoder == "image", len(bags), len(bags.instances)
     )
-    values: Values = _DEFAULTS[method](task) | {"method": method, "preset": preset, "seed": 0}
-    if method in ATTENTION_METHODS:
-        values |= {"encoder": encoder, "sample_instances": 0}
-        if isinstance(bags.instances, FileRows):
-            values["batch_size"] = min(values["batch_size"], _bags_that_fit(bags, values | chosen))
+    values = _own_values(method, task, preset)
+    if method in ATTENTION_METHODS and isinstance(bags.instances, FileRows):
+        values["batch_size"] = min(values["batch_size"], _bags_that_fit(bags, values | chosen))
     if foreign := [name for name in chosen if name not in values]:
         raise InputError(f"{method} has no {option_name(foreign[0])}")
-    unused: Values = {"batch_size": len(bags), "learning_rate": 1.0}  # by a method that takes no steps
+    unused: Values = {"preset": preset, "batch_size": len(bags), "learning_rate": 1.0}  # by some methods
     values = unused | values | chosen
     if method == "fastmipl" and values["batch_size"] < min(_BAGS_PER_STEP, len(bags)):
         raise InputError(
             "fastmipl standardises across a step's bags, so it needs 16: raise --batch-size, with --sample-instances"
         )
     return Settings(**values)
+
+
+def own_settings(settings: Settings) -> Values:
+    """Those that the method has. Its other fields are placeholders, which say nothing about the run."""
+    task = Task("crc", 1, settings.encoder == "image", 1, 1)
+    return {name: getattr(settings, name) for name in _own_values(settings.method, task, settings.preset)}
+
+
+def _own_values(method: str, task: Task, preset: str) -> Values:
+    values = {"method": method, "seed": 0} | _DEFAULTS[method](task)
+    if method not in ("promipl", "promipl-plus"):  # which have no published settings
+        values["preset"] = preset
+    if method in ATTENTION_METHODS:
+        values |= {"encoder": "image" if task.image else "features", "sample_instances": 0}
+    return values
 
 
 def _bags_that_fit(bags: Bags, values: Values) -> int:

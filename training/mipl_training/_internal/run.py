@@ -3,7 +3,7 @@
 import hashlib
 import shlex
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,9 @@ from mipl_runtime._internal.results import write_results
 from mipl_training._internal import metrics, run_folder
 from mipl_training._internal.checkpoint import Checkpoint, load_checkpoint
 from mipl_training._internal.datasets.dataset import Parts
+from mipl_training._internal.defaults import own_settings
 from mipl_training._internal.ranks import Ranks
-from mipl_training._internal.settings import Settings
+from mipl_training._internal.settings import Settings, option_name
 from mipl_training._internal.trainer import Trainer
 
 _SAVE_SECONDS = 1.0  # a kill costs at most this much work, or one epoch
@@ -58,8 +59,10 @@ def resume_trainer(
         raise InputError(
             f"{folder}: this run started on other bags: give the same data, --split, --test and --calibrate"
         )
-    started = asdict(stopped.model.settings) | {"device": progress["device"]}
+    started = own_settings(stopped.model.settings) | {"device": progress["device"]}
     for name, value in (chosen | {"device": device.type}).items():
+        if name not in started:
+            raise InputError(f"{folder}: {started['method']} has no {option_name(name)}")
         if started[name] != value:
             raise InputError(f"{folder}: this run started with {name} {started[name]}, not {value}")
     _check_alike(ranks, training, stopped.model.settings, len(progress["losses"]))
@@ -94,7 +97,7 @@ def complete_run(trainer: Trainer, parts: Parts, folder: Path, record: dict[str,
         **{f"{name}_bags": len(bags or ()) for name, bags in parts._asdict().items()},
         **scores,
         "seconds": trainer.seconds,
-        "settings": asdict(trainer.settings),
+        "settings": own_settings(trainer.settings),
         "losses": trainer.losses,
     }
     run_folder.write_json(folder / run_folder.METRICS, record)

@@ -12,7 +12,7 @@ Preset = Literal["mnist", "fmnist", "birdsong", "sival", "crc", "crc-sift"]
 _MAY_BE_ZERO = (
     "seed",
     "sample_instances",
-    "held_out",
+    "withheld",
     "shift",
     "dropout",
     "instance_dropout",
@@ -45,9 +45,9 @@ class Settings:
     margin_weight: float = 1.0
     sharpening_weight: float = 0.0
     instance_dropout: float = 0.0
-    held_out: float = 0.0
+    withheld: float = 0.0
     shift: int = 0
-    samples: int = 10
+    draws: int = 10
     inducing_points: int = 1000
 
     def __post_init__(self) -> None:
@@ -65,7 +65,7 @@ class Settings:
                 _require(isinstance(value, kind), name, f"a {kind.__name__}", value)
         _require(self.seed < 2**32, "seed", "under 2**32", self.seed)
         _require(self.layers <= 2, "layers", "1 or 2", self.layers)
-        _require(self.held_out <= 0.5, "held_out", "at most 0.5", self.held_out)
+        _require(self.withheld <= 0.5, "withheld", "at most 0.5", self.withheld)
         _require(self.shift <= 8, "shift", "at most 8", self.shift)
         _require(
             not self.shift or self.encoder == "image", "shift", "0 without the image encoder", self.shift

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from mipl_runtime._internal.console import Version, run_command, say
-from mipl_runtime._internal.errors import naming
+from mipl_runtime._internal.errors import InputError, naming
 from mipl_runtime._internal.options import DATA_HELP, report_skipped, with_reading
 from mipl_training._internal import defaults
 from mipl_training._internal.cli.options import Device, with_settings
@@ -56,13 +56,22 @@ def evaluate(
 
     target = choose_device(device)
     say(f"evaluating on {describe(target)}")
-    results = []
+    results, failures = [], []
     for dataset in datasets:
-        records = protocol.evaluate(dataset, variants, splits, target, out)
-        results.append(summary.summarise(dataset, variants, records))
-        print(report.table(results[-1]), end="\n\n", flush=True)
-    report.write_report(results, out)
-    say(f"wrote {out / 'results.json'} and {out / 'report.html'}")
+        records, failed = protocol.evaluate(dataset, variants, splits, target, out)
+        failures += failed
+        for failure in failed:
+            say(f"warning: {failure}")
+        if records:
+            results.append(summary.summarise(dataset, variants, records))
+            print(report.table(results[-1]), end="\n\n", flush=True)
+    if results:
+        report.write_report(results, failures, out)
+        say(f"wrote {out / 'results.json'} and {out / 'report.html'}")
+    if failures:
+        raise InputError(
+            f"left out the methods of {len(failures):,} failed runs; the first was {failures[0]}"
+        )
 
 
 def main() -> None:

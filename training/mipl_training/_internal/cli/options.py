@@ -32,9 +32,9 @@ _SETTINGS = {
     "margin_weight": "Of miplma's margin loss.",
     "sharpening_weight": "Of promipl-plus's pull towards its own sharpened, averaged posteriors.",
     "instance_dropout": "The share of instances that promipl-plus hides from its attention in training.",
-    "held_out": "The share of the training bags on whose candidates promipl-plus calibrates; 0 for none.",
+    "withheld": "The share of the training bags on whose candidates promipl-plus calibrates; 0 for none.",
     "shift": "The most pixels by which promipl-plus moves a training image, as it distorts it; 0 for neither.",
-    "samples": "fastmipl's draws of its weights at each step.",
+    "draws": "fastmipl's draws of its weights at each step.",
     "inducing_points": "Through which miplgp conditions on its training instances.",
     "preset": "The benchmark whose published settings to take. By default the one most like the data.",
 }

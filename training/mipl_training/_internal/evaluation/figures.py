@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,9 @@ _LABEL_STYLES = {
 
 
 def title(result: DatasetResult) -> str:
-    return Path(result.data).stem
+    """With a file's folder, since every run's bag file has the same name."""
+    path = Path(result.data)
+    return str(Path(path.parent.name, path.stem))
 
 
 def _panels(count: int, inches: float = _PANEL_INCHES) -> tuple[Figure, list[Axes]]:
@@ -36,9 +38,9 @@ def _panels(count: int, inches: float = _PANEL_INCHES) -> tuple[Figure, list[Axe
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
-def _colour(result: DatasetResult, method: MethodResult) -> Any:
+def _colour(method: MethodResult) -> Any:
     """One colour for a method throughout: the strong shades first, then the pale ones."""
-    index = result.methods.index(method) % 20
+    index = method.position % 20
     return colormaps["tab20"](2 * index % 20 + index // 10)
 
 
@@ -67,7 +69,7 @@ def reliability(result: DatasetResult) -> Figure:
         bags, confidence, correct = method.total("reliability")
         seen = bags >= min(10, bags.max())
         points = confidence[seen] / bags[seen], correct[seen] / bags[seen]
-        axes.plot(*points, marker=".", label=method.name, color=_colour(result, method))
+        axes.plot(*points, marker=".", label=method.name, color=_colour(method))
     axes.set(xlabel="confidence", ylabel="accuracy", xlim=(0, 1), ylim=(0, 1.02))
     return _legend(figure)
 
@@ -91,8 +93,8 @@ def by_false_labels(results: list[DatasetResult]) -> Figure | None:
     """Figure 1, for data sets whose names differ only in r."""
     families = defaultdict(list)
     for result in results:
-        if result.labelled:
-            families[re.sub(r"[-_]r\d+$", "", title(result))].append(result)
+        if result.labelled and (named := re.fullmatch(r"(.+)[-_]r\d+", Path(result.data).stem)):
+            families[named[1]].append(result)
     series = {
         name: sorted(family, key=lambda one: one.false_labels)
         for name, family in families.items()
@@ -102,17 +104,14 @@ def by_false_labels(results: list[DatasetResult]) -> Figure | None:
         return None
     figure, panels = _panels(len(series), 3.2)
     for axes, (name, family) in zip(panels, series.items(), strict=True):
+        lines = defaultdict(list)
+        for result in family:
+            for method in result.methods:
+                lines[method.name, _colour(method)].append((result.false_labels, *_accuracy(method)))
+        for (label, colour), points in lines.items():
+            places, means, deviations = zip(*points, strict=True)
+            axes.errorbar(places, means, deviations, marker="o", label=label, color=colour)
         false_labels = [result.false_labels for result in family]
-        for index, method in enumerate(family[0].methods):
-            means, deviations = zip(*(_accuracy(result.methods[index]) for result in family), strict=True)
-            axes.errorbar(
-                false_labels,
-                means,
-                deviations,
-                marker="o",
-                label=method.name,
-                color=_colour(family[0], method),
-            )
         axes.set(title=name, xlabel="false labels, r", ylabel="accuracy", xticks=false_labels)
     return _legend(figure)
 
@@ -146,9 +145,7 @@ def learning_curves(results: list[DatasetResult]) -> Figure | None:
         for method in result.methods:
             if trace := method.splits[0]["trace"]:
                 epochs = range(1, len(trace["accuracy"]) + 1)
-                axes.plot(
-                    epochs, trace["accuracy"], label=method.name, color=_colour(result, method), linewidth=1
-                )
+                axes.plot(epochs, trace["accuracy"], label=method.name, color=_colour(method), linewidth=1)
         axes.set(title=title(result), xlabel="epoch", ylabel="test accuracy", ylim=(0, 1.02))
     return _legend(figure)
 
@@ -156,14 +153,14 @@ def learning_curves(results: list[DatasetResult]) -> Figure | None:
 def ablations(results: list[DatasetResult]) -> Figure | None:
     """Figure 5, for every method that was run in more than one variant."""
     labelled = [result for result in results if result.labelled]
-    bases = [method.method for method in results[0].methods]
-    varied = [index for index, base in enumerate(bases) if bases.count(base) > 1]
+    bases = {method.name: method.method for result in results for method in result.methods}
+    varied = {base for base, count in Counter(bases.values()).items() if count > 1}
     if not varied or not labelled:
         return None
     figure, panels = _panels(len(labelled))
     for axes, result in zip(panels, labelled, strict=True):
-        for place, method in enumerate(result.methods[index] for index in varied):
+        for place, method in enumerate(one for one in result.methods if one.method in varied):
             mean, deviation = _accuracy(method)
-            axes.bar(place, mean, yerr=deviation, label=method.name, color=_colour(result, method))
+            axes.bar(place, mean, yerr=deviation, label=method.name, color=_colour(method))
         axes.set(title=title(result), ylabel="accuracy", xticks=[], ylim=(0, 1.02))
     return _legend(figure)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from mipl_runtime._internal.errors import InputError, naming
 from mipl_runtime._internal.files import make_folder
 from mipl_training._internal import defaults, devices, metrics
 from mipl_training._internal.datasets.dataset import Dataset
-from mipl_training._internal.evaluation.side_by_side import Job, Outcome, run_jobs
+from mipl_training._internal.evaluation.side_by_side import Failure, Job, Outcome, run_jobs
 from mipl_training._internal.evaluation.variants import Variant
 from mipl_training._internal.run import fingerprint
 from mipl_training._internal.run_folder import write_json
@@ -24,18 +25,19 @@ _Record = dict[str, Any]  # one method on one split
 
 def evaluate(
     dataset: Dataset, variants: list[Variant], split_count: int, device: torch.device, folder: Path
-) -> dict[str, list[_Record]]:
-    """Each variant's records, by split."""
+) -> tuple[dict[str, list[_Record]], list[str]]:
+    """The records, by split, of each variant that finished all its splits, and a line for each run that failed."""
     splits = [dataset.split(number) for number in range(1, split_count + 1)]
     keys = [(fingerprint(training), fingerprint(test, labels=True)) for training, test in splits]
+    release = version("promipl")
     paths: dict[str, list[Path]] = {variant.name: [] for variant in variants}
     jobs: dict[Path, Job] = {}
     for variant in variants:
         for index, (training, test) in enumerate(splits):
             with naming(dataset.name):
                 settings = defaults.resolve(training, dataset.name, **variant.chosen)
-            # Named by everything that decides the result, so a changed file or setting is trained afresh.
-            digest = hashlib.sha256(repr((keys[index], asdict(settings), device.type)).encode()).hexdigest()
+            causes = (keys[index], asdict(settings), device.type, release)  # a change in any trains afresh
+            digest = hashlib.sha256(repr(causes).encode()).hexdigest()
             path = folder / "splits" / f"{variant.method}-{index + 1}-{digest[:16]}.json"
             paths[variant.name].append(path)
             jobs[path] = Job(training, test, settings, traced=index == 0)
@@ -45,13 +47,24 @@ def evaluate(
     if done := len(jobs) - len(pending):
         say(f"{dataset.name}: {done} of {len(jobs)} runs are already in {folder}")
     outcomes = run_jobs([jobs[path] for path in pending], device)
-    with naming(dataset.name):
-        for outcome in tqdm(
-            outcomes, printable(Path(dataset.name).stem), len(jobs), initial=done, unit="run"
-        ):
-            path = pending[outcome.position]
+    failed: dict[Path, str] = {}
+    for outcome in tqdm(outcomes, printable(Path(dataset.name).stem), len(jobs), initial=done, unit="run"):
+        path = pending[outcome.position]
+        if isinstance(outcome, Failure):
+            failed[path] = outcome.cause
+        else:
             write_json(path, _record(jobs[path], outcome, device))
-    return {name: [_read_record(path) for path in files] for name, files in paths.items()}
+    records = {
+        name: list(map(_read_record, files))
+        for name, files in paths.items()
+        if failed.keys().isdisjoint(files)
+    }
+    return records, [
+        f"{dataset.name}, split {number}, --method {name}: {failed[path]}"
+        for name, files in paths.items()
+        for number, path in enumerate(files, 1)
+        if path in failed
+    ]
 
 
 def _record(job: Job, outcome: Outcome, device: torch.device) -> _Record:
@@ -60,7 +73,7 @@ def _record(job: Job, outcome: Outcome, device: torch.device) -> _Record:
         **metrics.score(outcome.probabilities, job.test),
         "seconds": outcome.seconds,
         "device": devices.describe(device),
-        "settings": asdict(job.settings),
+        "settings": defaults.own_settings(job.settings),
         "reliability": metrics.reliability(probabilities, labels).tolist(),
         "confusion": metrics.confusion(probabilities, labels).tolist(),
         "trace": outcome.trace,

@@ -38,10 +38,9 @@ def table(result: DatasetResult) -> str:
     return f"{heading}\n{aligned(list(zip(*columns, strict=True)))}"
 
 
-def write_report(results: list[DatasetResult], folder: Path) -> None:
-    write_json(
-        folder / "results.json", {"version": _RESULTS_VERSION, "data_sets": list(map(asdict, results))}
-    )
+def write_report(results: list[DatasetResult], failures: list[str], folder: Path) -> None:
+    content = {"version": _RESULTS_VERSION, "data_sets": list(map(asdict, results)), "failures": failures}
+    write_json(folder / "results.json", content)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -51,7 +50,7 @@ def write_report(results: list[DatasetResult], folder: Path) -> None:
         {"text.parse_math": False, "font.size": 8, "svg.fonttype": "none", "svg.hashsalt": "promipl"}
     ):
         page = environment.get_template("report.html").render(
-            results=results, figures=figures, significance=SIGNIFICANCE
+            results=results, failures=failures, figures=figures, significance=SIGNIFICANCE
         )
     write_file(folder / "report.html", page.encode(errors="replace"))
 

@@ -1,6 +1,7 @@
 """Training several models at once: on streams of one GPU, or in a process for each CPU core."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import joblib
@@ -8,6 +9,7 @@ import torch
 
 from mipl_runtime._internal.arrays import Floats
 from mipl_runtime._internal.bags import Bags, naming_bags
+from mipl_runtime._internal.errors import InputError
 from mipl_training._internal.checkpoint import Checkpoint
 from mipl_training._internal.devices import keep_freed_memory
 from mipl_training._internal.evaluation.trace import Generative, Trace
@@ -32,7 +34,12 @@ class Outcome(NamedTuple):
     trace: dict[str, Any] | None
 
 
-def run_jobs(jobs: Sequence[Job], device: torch.device) -> Iterator[Outcome]:
+class Failure(NamedTuple):
+    position: int
+    cause: str
+
+
+def run_jobs(jobs: Sequence[Job], device: torch.device) -> Iterator[Outcome | Failure]:
     """Outcomes as they finish. No job's result depends on the others."""
     numbered = list(enumerate(jobs))
     if device.type == "cuda":
@@ -49,7 +56,7 @@ def run_jobs(jobs: Sequence[Job], device: torch.device) -> Iterator[Outcome]:
         yield from outcomes
 
 
-def _on_one_thread(job: tuple[int, Job]) -> list[Outcome]:
+def _on_one_thread(job: tuple[int, Job]) -> list[Outcome | Failure]:
     """One thread however many jobs are left, so that a resumed evaluation sums in the same order."""
     keep_freed_memory()
     threads = torch.get_num_threads()
@@ -60,26 +67,35 @@ def _on_one_thread(job: tuple[int, Job]) -> list[Outcome]:
         torch.set_num_threads(threads)
 
 
-def interleave(jobs: list[tuple[int, Job]], device: torch.device) -> list[Outcome]:
-    """Queue an epoch of every job before waiting for any."""
-    trainers = [Trainer(job.training, job.settings, device) for _, job in jobs]
-    traces = {
-        trainer: Trace(trainer, job.training, job.test)
-        for (_, job), trainer in zip(jobs, trainers, strict=True)
-        if job.traced and isinstance(trainer.model, Generative)
-    }
-    while active := [trainer for trainer in trainers if not trainer.finished]:
-        for trainer in active:
-            trainer.start_epoch()
-        for trainer in active:
-            trainer.finish_epoch()
-        for trainer in traces.keys() & active:
-            traces[trainer].observe()
+def interleave(jobs: list[tuple[int, Job]], device: torch.device) -> list[Outcome | Failure]:
+    """Queue an epoch of every job before waiting for any. A job that fails does not stop the others."""
+    trainers: dict[int, Trainer] = {}
+    traces: dict[int, Trace] = {}
+    ended: dict[int, Outcome | Failure] = {}
 
-    outcomes = []
-    for (position, job), trainer in zip(jobs, trainers, strict=True):
-        with naming_bags(job.test.ids):
-            prediction = Checkpoint(trainer.model, ()).predict(job.test.instances, job.test.offsets)
-        trace = traces[trainer].content if trainer in traces else None
-        outcomes.append(Outcome(position, prediction.probabilities, trainer.seconds, trace))
-    return outcomes
+    @contextmanager
+    def alone(position: int) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            ended[position] = Failure(position, str(error))
+
+    for position, job in jobs:
+        with alone(position):
+            trainer = trainers[position] = Trainer(job.training, job.settings, device)
+            if job.traced and isinstance(trainer.model, Generative):
+                traces[position] = Trace(trainer, job.training, job.test)
+    while active := [(position, job) for position, job in jobs if position not in ended]:
+        for position, _ in active:
+            trainers[position].start_epoch()
+        for position, job in active:
+            trainer, trace = trainers[position], traces.get(position)
+            with alone(position), naming_bags(job.test.ids):
+                trainer.finish_epoch()
+                if trace:
+                    trace.observe()
+                if trainer.finished:
+                    prediction = Checkpoint(trainer.model, ()).predict(job.test.instances, job.test.offsets)
+                    content = trace.content if trace else None
+                    ended[position] = Outcome(position, prediction.probabilities, trainer.seconds, content)
+    return [ended[position] for position, _ in jobs]

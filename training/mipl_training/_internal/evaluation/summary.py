@@ -28,6 +28,7 @@ class Spread:
 class MethodResult:
     name: str
     method: str
+    position: int  # among the command's methods, of which a data set lacks those that failed on it
     scores: dict[str, Spread | None]  # SCORE_NAMES and "seconds"
     p_value: float | None  # of the paired t-test of accuracy against the first method
     published: Spread | None
@@ -58,18 +59,20 @@ def summarise(
     def column(variant: Variant, name: str) -> list[Any]:
         return [record[name] for record in records[variant.name]]
 
+    finished = [variant for variant in variants if variant.name in records]
     methods = [
         MethodResult(
             variant.name,
             variant.method,
+            variants.index(variant),
             {name: _spread(column(variant, name)) for name in (*SCORE_NAMES, "seconds")},
             None
-            if variant is variants[0]
-            else paired_p_value(column(variant, "accuracy"), column(variants[0], "accuracy")),
+            if variant is finished[0]
+            else paired_p_value(column(variant, "accuracy"), column(finished[0], "accuracy")),
             _published(dataset.name, variant.name) if dataset.official else None,
             records[variant.name],
         )
-        for variant in variants
+        for variant in finished
     ]
     bags = dataset.bags
     assert bags.candidates is not None
@@ -78,12 +81,12 @@ def summarise(
 
 
 def paired_p_value(first: list[float | None], second: list[float | None]) -> float | None:
-    """Two-sided. None with one split, or with no true labels."""
+    """Two-sided. None with one split, with no true labels, or with no spread to test a difference against."""
     if len(first) < 2 or None in first:
         return None
     differences = np.array(first, float) - np.array(second, float)
-    if np.ptp(differences) < 1e-12:  # the statistic is 0 / 0 or infinite
-        return float(abs(differences[0]) < 1e-12)
+    if np.ptp(differences) < 1e-12:  # accuracies are counts, so a few splits can agree by chance
+        return 1.0 if abs(differences[0]) < 1e-12 else None
     return float(stats.ttest_1samp(differences, 0).pvalue)
 
 

@@ -77,8 +77,11 @@ class Fastmipl(AttentionModel):
         features = (means - means.mean(dim=0)) / (_deviation(means) + 1e-6) / math.sqrt(means.shape[1])
         targets = normalised(torch.tensor(bags.candidates, dtype=torch.float32, device=self.device))
         fitted = torch.zeros_like(self.classifier.weight)
+        # The published 0.1 is for a loss summed over the bags, and diverges on thousands of them.
+        curvature = torch.linalg.matrix_norm(features, ord=2).item() ** 2 / targets.shape[1]
+        rate = 0.1 / max(1, 0.1 * curvature)
         for _ in range(1000):
-            fitted -= 0.1 * ((features @ fitted.T).softmax(dim=1) - targets).T @ features
+            fitted -= rate * ((features @ fitted.T).softmax(dim=1) - targets).T @ features
         start = fitted * (_deviation(features @ fitted.T) / _root_mean_square(fitted))[:, None]
         variance = 0.1 * start.square().mean() + _EPSILON
         self.classifier.weight.copy_(start)
@@ -90,7 +93,7 @@ class Fastmipl(AttentionModel):
         classes, size, _ = self.below_diagonal.shape
         means = torch.stack([self.attention.score.weight, self.classifier.weight], dim=1)  # [k, 2, l]
         below, diagonal = self.below_diagonal.tril(-1), self.log_diagonal.exp()
-        normal = noise.normal(classes, self.settings.samples, size)
+        normal = noise.normal(classes, self.settings.draws, size)
         offsets = (normal @ below.mT + normal * diagonal.view(classes, 1, size)).unflatten(2, (2, -1))
         gates, scorers = (means[:, None] + offsets).flatten(0, 1).unbind(1)  # [k R, l] each
 

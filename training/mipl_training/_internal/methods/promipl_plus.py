@@ -1,4 +1,4 @@
-"""PROMIPL in two cycles, calibrated on held-out candidate sets. See docs/promipl-plus.md."""
+"""PROMIPL in two cycles, calibrated on withheld candidate sets. See docs/promipl-plus.md."""
 
 import math
 from dataclasses import replace
@@ -24,7 +24,7 @@ _RECENCY = 0.3  # the share of the latest posterior in a bag's label weights
 _HIDING = 100.0  # off a score; finite, so a bag whose instances are all hidden keeps its weights
 _DISTORTION = 0.15  # the most by which an entry of an image's linear map departs from the identity's
 _REHEAT = 0.5  # of the learning rate, at the start of the second cycle
-_LOG_TEMPERATURE_PRIOR = 0.5  # its standard deviation, which matters only when few held-out bags are wrong
+_LOG_TEMPERATURE_PRIOR = 0.5  # its standard deviation, which matters only when few withheld bags are wrong
 
 
 def fit_temperature(logits: Tensor, candidates: Tensor) -> Tensor:
@@ -75,15 +75,15 @@ class PromiplPlus(Promipl):
 
     def prepare(self, bags: Bags) -> Bags:
         self.counted = torch.ones(len(bags), device=self.device)
-        if self.settings.held_out:
+        if self.settings.withheld:
             # One group cannot be divided, but its bags can.
             ungrouped = bags.groups is None or len(np.unique(bags.groups)) < 2
-            _, held_out = draw_split(
+            _, withheld = draw_split(
                 replace(bags, groups=None) if ungrouped else bags,
-                1 - self.settings.held_out,
+                1 - self.settings.withheld,
                 self.settings.seed,
             )
-            self.counted[held_out] = 0
+            self.counted[withheld] = 0
         return super().prepare(bags)
 
     def start_epoch(self, epoch: int) -> None:
@@ -126,14 +126,14 @@ class PromiplPlus(Promipl):
         return ramp * cross_entropy(state.logits, normalised(step.label_weights.square()))
 
     def after_epoch(self, epoch: int, bags: Bags) -> None:
-        if epoch == self._boundary and self.settings.held_out:
-            held_out = bags.select((self.counted == 0).cpu().numpy())
-            chunks = in_chunks(held_out.instances, held_out.offsets, self.architecture, self.device)
+        if epoch == self._boundary and self.settings.withheld:
+            withheld = bags.select((self.counted == 0).cpu().numpy())
+            chunks = in_chunks(withheld.instances, withheld.offsets, self.architecture, self.device)
             logits = torch.cat([self(instances, offsets).logits for _, _, instances, offsets in chunks])
-            temperature = fit_temperature(logits, torch.tensor(held_out.candidates, device=self.device))
+            temperature = fit_temperature(logits, torch.tensor(withheld.candidates, device=self.device))
             self.calibrated_scale.copy_(self.output.scale() / temperature)
             self.counted.fill_(1)
 
     def finish(self, bags: Bags) -> None:
-        if self.settings.held_out:
+        if self.settings.withheld:
             self.output.rescale(self.calibrated_scale)
