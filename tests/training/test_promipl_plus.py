@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 from scipy.ndimage import map_coordinates
+from scipy.optimize import minimize_scalar
+from scipy.special import softmax
 
 from mipl_training._internal import metrics
 from mipl_training._internal.methods.promipl_plus import distort_images, fit_temperature
@@ -94,6 +96,23 @@ def test_only_large_bags_have_instances_hidden_by_default():
         for bags in (BAGS, make_bags(20, sizes=(16, 30)))
     ]
     assert shares == [0, 0.4]
+
+
+@pytest.mark.parametrize(("withheld", "gain"), [(0.15, 1.075), (0.4, 1.2)])
+def test_the_kept_scale_is_the_fitted_one_raised_for_the_withheld_share(withheld, gain):
+    trainer = start_trainer(BAGS, withheld=withheld, **SMALL)
+    bags = BAGS.select(trainer.model.counted.numpy() == 0)
+    model = run_epochs(trainer, 7).model.eval()
+    logits = model(torch.tensor(bags.instances), torch.tensor(bags.offsets)).logits.detach().numpy()
+
+    def surprise(log_temperature):
+        probabilities = softmax(logits / np.exp(log_temperature), axis=1)
+        return log_temperature**2 / 0.5 - np.log((probabilities * bags.candidates).sum(axis=1)).sum()
+
+    temperature = np.exp(minimize_scalar(surprise, bounds=(-2, 2)).x)
+    assert (model.calibrated_scale / model.output.scale()).item() == pytest.approx(
+        gain / temperature, rel=0.015
+    )
 
 
 def test_calibration_only_scales_the_logits():

@@ -24,6 +24,7 @@ _RECENCY = 0.3  # the share of the latest posterior in a bag's label weights
 _HIDING = 100.0  # off a score; finite, so a bag whose instances are all hidden keeps its weights
 _DISTORTION = 0.15  # the most by which an entry of an image's linear map departs from the identity's
 _REHEAT = 0.5  # of the learning rate, at the start of the second cycle
+_GAIN = 0.5  # in the logits' scale, for each share of the bags that only the second cycle learns from
 _LOG_TEMPERATURE_PRIOR = 0.5  # its standard deviation, which matters only when few withheld bags are wrong
 
 
@@ -131,7 +132,8 @@ class PromiplPlus(Promipl):
             chunks = in_chunks(withheld.instances, withheld.offsets, self.architecture, self.device)
             logits = torch.cat([self(instances, offsets).logits for _, _, instances, offsets in chunks])
             temperature = fit_temperature(logits, torch.tensor(withheld.candidates, device=self.device))
-            self.calibrated_scale.copy_(self.output.scale() / temperature)
+            gain = 1 + _GAIN * self.settings.withheld
+            self.calibrated_scale.copy_(gain * self.output.scale() / temperature)
             self.counted.fill_(1)
 
     def finish(self, bags: Bags) -> None:
