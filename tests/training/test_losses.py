@@ -228,13 +228,21 @@ def test_fastmipl_loss():
     )
 
 
-def test_fastmipl_starts_from_the_same_regression_however_often_the_bags_repeat():
-    bags = make_bags(1000)
-    once, repeated = (
-        numpy_of(start_trainer(each, method="fastmipl").model.classifier.weight)
-        for each in (bags, bags.select(np.arange(4000) % 1000))
+@pytest.mark.parametrize("count", [24, 320])
+def test_fastmipl_starts_from_the_published_regression(count):
+    bags = make_bags(count)
+    model = start_trainer(bags, method="fastmipl").model.eval()
+    embeddings = numpy_of(model.encoder(torch.tensor(bags.instances)))
+    means = np.stack([rows.mean(axis=0) for rows in np.split(embeddings, bags.offsets[1:-1])])
+    features = (means - means.mean(axis=0)) / (means.std(axis=0, ddof=1) + 1e-6) / sqrt(256)
+    fitted = np.zeros((4, 256))
+    for _ in range(1000):
+        errors = scipy.special.softmax(features @ fitted.T, axis=1) - bags.candidates / 2
+        fitted -= 0.1 * errors.T @ features
+    expected = (
+        fitted * ((features @ fitted.T).std(axis=0, ddof=1) / np.sqrt((fitted**2).mean(axis=1)))[:, None]
     )
-    assert_allclose(repeated, once, atol=0.01 * np.abs(once).max())
+    assert_allclose(numpy_of(model.classifier.weight), expected, atol=0.01 * np.abs(expected).max())
 
 
 def test_fastmipl_stores_the_training_bags_statistics():

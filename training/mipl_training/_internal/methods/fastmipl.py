@@ -77,11 +77,9 @@ class Fastmipl(AttentionModel):
         features = (means - means.mean(dim=0)) / (_deviation(means) + 1e-6) / math.sqrt(means.shape[1])
         targets = normalised(torch.tensor(bags.candidates, dtype=torch.float32, device=self.device))
         fitted = torch.zeros_like(self.classifier.weight)
-        # The published 0.1 is for a loss summed over the bags, and diverges on thousands of them.
-        curvature = torch.linalg.matrix_norm(features, ord=2).item() ** 2 / targets.shape[1]
-        rate = 0.1 / max(1, 0.1 * curvature)
+        # As published. On thousands of bags it oscillates, but a step that converges makes a worse start.
         for _ in range(1000):
-            fitted -= rate * ((features @ fitted.T).softmax(dim=1) - targets).T @ features
+            fitted -= 0.1 * ((features @ fitted.T).softmax(dim=1) - targets).T @ features
         start = fitted * (_deviation(features @ fitted.T) / _root_mean_square(fitted))[:, None]
         variance = 0.1 * start.square().mean() + _EPSILON
         self.classifier.weight.copy_(start)
