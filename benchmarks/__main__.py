@@ -15,7 +15,7 @@ from mipl_runtime._internal.backends.onnxruntime import library
 from mipl_runtime._internal.files import make_folder
 from mipl_training._internal.run_folder import write_json
 
-# Training comes last, since it changes how the process allocates memory.
+# Pooling comes first, since inference and training change how the process allocates memory.
 PARTS = {
     "pooling": pooling,
     "inference": inference,
