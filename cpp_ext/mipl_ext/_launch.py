@@ -1,18 +1,15 @@
-"""From tensors to the pooling kernels. They trust their addresses, so every check is made here.
+"""From tensors to the pooling's implementations. Kernels trust their addresses, so every check is made here.
 
 The arguments are those of the operators that `mipl_ext.ops` registers. A `temperature_tensor` overrides
 `temperature`. The `allocate_` functions read no data, and so serve as the operators' fakes.
 """
 
-import functools
-import importlib
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from mipl_ext import _cpu
+from mipl_ext import _cpu, _cuda_loader, _pooling_choice, _torch_pooling, _torch_private
 
 _ELEMENT_TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 # The kernels divide by the temperature times a deviation of 0.01 or more, and the quotient must fit float32.
@@ -86,14 +83,24 @@ def _empty_like(tensor: Tensor) -> Tensor:
     return torch.empty_like(tensor, memory_format=torch.contiguous_format)
 
 
-def _describe(
-    values: Tensor, scores: Tensor, offsets: Tensor, standardize: bool, temperature: float
-) -> _Problem:
-    """The tensors must be contiguous, and must outlive the kernel's call."""
+def _check_temperature(temperature: float) -> None:
     if not _LOWEST_TEMPERATURE <= temperature <= _HIGHEST_TEMPERATURE:
         raise ValueError(
             f"temperature must be positive and finite, {_LOWEST_TEMPERATURE} at the least, not {temperature}"
         )
+
+
+def _send_offsets(offsets: Tensor, values: Tensor) -> Tensor:
+    """Check contiguous offsets that are on the host, and copy them to the values' device."""
+    _cpu.check_offsets(offsets.data_ptr(), offsets.dtype == torch.int64, len(offsets) - 1, len(values))
+    return offsets.to(values.device)
+
+
+def _describe(
+    values: Tensor, scores: Tensor, offsets: Tensor, standardize: bool, temperature: float
+) -> _Problem:
+    """The tensors must be contiguous, and must outlive the kernel's call."""
+    _check_temperature(temperature)
     shape = values.shape
     return (
         values.data_ptr(),
@@ -110,33 +117,24 @@ def _describe(
     )
 
 
-@functools.cache
-def _cuda() -> ModuleType:
-    """Imported on first use, so that a CPU process never loads CUDA code."""
-    try:
-        return importlib.import_module("mipl_ext._cuda")
-    except ModuleNotFoundError:
-        raise RuntimeError("promipl was built without CUDA: reinstall it with nvcc on the PATH") from None
-
-
 def _device_and_stream(tensor: Tensor) -> tuple[int, int]:
     if not tensor.is_cuda:
         raise NotImplementedError(f"attention_pool has no kernel for {tensor.device}")
     device = tensor.get_device()
-    # torch.cuda.current_stream builds an object, which takes as long as a launch.
-    return device, torch._C._cuda_getCurrentRawStream(device)
+    return device, _torch_private.current_stream_handle(device)
 
 
 def check_device_offsets() -> None:
     """Raise ValueError if a finished `attention_pool` on a GPU met bad offsets. This does not wait.
 
     Offsets on a GPU cannot be checked without waiting for it, so the kernel clamps them and leaves a
-    flag. Every later call on a GPU checks the flag, but the replay of a CUDA graph cannot.
+    flag. Every later call on a GPU checks the flag, but the replay of a CUDA graph cannot. Where
+    PyTorch's operators stand in for the kernel, there is no flag, and the results are NaN instead.
     """
     try:
-        kernels = _cuda()
+        kernels = _cuda_loader.load()
     except RuntimeError:
-        return  # a build without CUDA has run nothing on a GPU
+        return  # no kernel of ours has run on a GPU
     if kernels.take_bad_offsets():
         raise ValueError(
             "an earlier attention_pool on the GPU had offsets that do not rise from 0 to at most N, "
@@ -167,19 +165,33 @@ def _run_on_cuda(
     """Temporaries may go before the kernels run: torch reuses memory only later on the same stream."""
     values, scores, offsets = inputs
     place = _device_and_stream(values)
+    kernels = _cuda_loader.load()
     check_device_offsets()
     if offsets.device != values.device:
-        _cpu.check_offsets(offsets.data_ptr(), offsets.dtype == torch.int64, len(offsets) - 1, len(values))
-        offsets = offsets.to(values.device)
+        offsets = _send_offsets(offsets, values)
     problem = _describe(values, scores, offsets, standardize, temperature)
     instances, _, heads, width = problem[4:8]
-    size = _cuda().pool_workspace_bytes(instances, heads, width)
+    size = kernels.pool_workspace_bytes(instances, heads, width)
     temporaries = (
         None if temperature_tensor is None else temperature_tensor.float(),
         values.new_empty(size, dtype=torch.uint8) if size else None,
     )
     addresses = [0 if tensor is None else tensor.data_ptr() for tensor in temporaries]
-    getattr(_cuda(), kernel)(problem, (*addresses, *place), *arrays)
+    getattr(kernels, kernel)(problem, (*addresses, *place), *arrays)
+
+
+def _for_torch(
+    values: Tensor, offsets: Tensor, temperature_tensor: Tensor | None, temperature: float
+) -> tuple[Tensor, float | Tensor]:
+    """The offsets and temperature as `_torch_pooling` takes them, checked as far as they are on the host."""
+    if offsets.is_cpu:
+        offsets = _send_offsets(offsets.contiguous(), values)
+    if temperature_tensor is not None:
+        if not temperature_tensor.is_cpu:
+            return offsets, temperature_tensor.reshape(())
+        temperature = float(temperature_tensor)
+    _check_temperature(temperature)
+    return offsets, temperature
 
 
 def forward(
@@ -191,6 +203,10 @@ def forward(
     standardize: bool,
 ) -> tuple[Tensor, Tensor]:
     pooled, weights = allocate_forward(values, scores, offsets, temperature_tensor)
+    if not _pooling_choice.uses_kernels(values):
+        checked = _for_torch(values, offsets, temperature_tensor, temperature)
+        _torch_pooling.forward(values, scores, *checked, standardize, out=(pooled, weights))
+        return pooled, weights
     inputs = values.contiguous(), scores.contiguous(), offsets.contiguous()
     outputs = pooled.data_ptr(), weights.data_ptr()
     run = _run_on_cpu if values.is_cpu else _run_on_cuda
@@ -212,6 +228,13 @@ def backward(
     grad_values, grad_scores = allocate_backward(
         grad_pooled, grad_weights, weights, values, scores, offsets, temperature_tensor
     )
+    if not _pooling_choice.uses_kernels(values):
+        checked = _for_torch(values, offsets, temperature_tensor, temperature)
+        out = grad_values, grad_scores
+        _torch_pooling.backward(
+            grad_pooled, grad_weights, weights, values, scores, *checked, standardize, out=out
+        )
+        return out
     inputs = values.contiguous(), scores.contiguous(), offsets.contiguous()
     weights, grad_pooled = weights.contiguous(), grad_pooled.contiguous()
     grad_weights = None if grad_weights is None else grad_weights.contiguous()

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.autograd.function import once_differentiable
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-from mipl_ext import _launch
+from mipl_ext import _launch, _torch_private
 from mipl_ext._launch import check_device_offsets
 
 __all__ = ["attention_pool", "check_device_offsets"]
@@ -53,6 +52,7 @@ def attention_pool(
         pooled = sum(weights * values)
 
     Gradients reach `values` and `scores`, from both results. Both passes are deterministic.
+    On a GPU that our kernels cannot serve, PyTorch's own operators do the work, after one RuntimeWarning.
 
     Args:
         values: [N, C], or [N, H, C] for H heads; float32, float16 or bfloat16. Sums are float32.
@@ -79,7 +79,7 @@ def attention_pool(
         number, tensor = float(temperature), None
     if scores.dtype in (torch.float16, torch.bfloat16):
         scores = scores.float()
-    if forward_ad._current_level >= 0:
+    if _torch_private.in_forward_mode():
         _refuse_tangents(values, scores, tensor)
 
     pool: Callable[..., tuple[Tensor, Tensor]]
@@ -104,17 +104,14 @@ def _needs_dispatcher(*tensors: Tensor | None) -> bool:
 
     Plain eager calls go around the dispatcher, which takes longer than pooling a training step does.
     """
-    if (
-        torch.compiler.is_compiling()
-        or is_in_torch_dispatch_mode()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state() is not None
-    ):
+    if torch.compiler.is_compiling() or _torch_private.operators_are_watched():
         return True
     for tensor in tensors:
-        # Autograd passes some gradients of zero as tensors with no memory.
         if tensor is not None and (
-            type(tensor) is not Tensor or tensor.is_meta or tensor._is_zerotensor() or tensor.is_neg()
+            type(tensor) is not Tensor
+            or tensor.is_meta
+            or _torch_private.is_zero_without_memory(tensor)
+            or tensor.is_neg()
         ):
             return True
     return False

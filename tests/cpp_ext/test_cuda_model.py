@@ -11,7 +11,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mipl_ext import _launch
+from mipl_ext import _cuda_loader
 from tests.cpp_ext import test_model as cpu_tests
 from tests.cpp_ext.forward_reference import (
     SHAPES,
@@ -31,7 +31,7 @@ PRECISIONS = ["fp32", "fp16"]
 def make_model(cuda_device):
     def make(weights, *, standardize=True, precision="fp32", max_instances=1_000_000):
         options = {"standardize": standardize, "precision": precision, "max_instances": max_instances}
-        return _launch._cuda().Model(weights, **options)
+        return _cuda_loader.load().Model(weights, **options)
 
     return make
 
@@ -286,7 +286,7 @@ def test_producers_are_asked_to_order_the_default_stream(make_model, to_device):
 @pytest.mark.gpu
 def test_a_call_waits_for_a_producer_on_another_stream():
     weights = random_weights()
-    model = _launch._cuda().Model(weights, standardize=True, precision="fp32", max_instances=1000)
+    model = _cuda_loader.load().Model(weights, standardize=True, precision="fp32", max_instances=1000)
     bags = random_bags(weights, SIZES)
     instances, *rest = (torch.from_numpy(array).cuda() for array in bags)
     late, ours = torch.zeros_like(instances), torch.cuda.Stream()

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mipl_ext import _launch
+from mipl_ext import _cuda_loader, _launch
 from mipl_ext.ops import attention_pool, check_device_offsets
 from tests.cpp_ext.pooling_reference import random_inputs
 from tests.cpp_ext.test_pooling import assert_matches_float64, ours
@@ -88,7 +88,7 @@ def test_a_temperature_tensor_is_read_on_the_device(cuda_device):
 @pytest.mark.usefixtures("cuda_device")
 @pytest.mark.parametrize("width", [1, 128, 512, 4096, 100_000])
 def test_the_workspace_does_not_grow_with_the_width(width):
-    assert _launch._cuda().pool_workspace_bytes(10**7, 3, width) <= 17 * 3 * 10**7
+    assert _cuda_loader.load().pool_workspace_bytes(10**7, 3, width) <= 17 * 3 * 10**7
 
 
 @pytest.mark.gpu

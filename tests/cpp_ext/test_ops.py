@@ -1,7 +1,6 @@
 """attention_pool as a torch operator: registration, autograd, layouts and refusals."""
 
 import math
-import sys
 
 import pytest
 import torch
@@ -10,8 +9,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
-from mipl_ext import _launch
-from mipl_ext.ops import attention_pool, check_device_offsets
+from mipl_ext._pooling_choice import force_pooling
+from mipl_ext.ops import attention_pool
 from tests.cpp_ext.pooling_reference import random_inputs, reference_pool
 
 SIZES = [3, 0, 1, 20]
@@ -149,12 +148,6 @@ def test_the_lowest_temperature_picks_the_top_score(device):
     assert attention_pool(values, scores, torch.tensor([0, 1, 4]), temperature=1e-36).tolist() == [[1], [3]]
 
 
-def test_a_build_without_cuda_has_no_bad_device_offsets(monkeypatch):
-    monkeypatch.setitem(sys.modules, "mipl_ext._cuda", None)
-    _launch._cuda.cache_clear()
-    check_device_offsets()
-
-
 def test_strided_inputs_and_gradients(device):
     values, scores, offsets = differentiable_inputs((4, 6), device=device)
     views = values.transpose(1, 2)[:, :2], scores[:, ::2], offsets.repeat_interleave(2)[::2]
@@ -221,9 +214,10 @@ def test_no_bags(device, padding):
         ({"temperature": torch.ones(1, requires_grad=True)}, "no gradient"),
     ],
 )
-def test_bad_input_is_named(change, message):
+@pytest.mark.parametrize("pooling", ["kernels", "torch"])
+def test_bad_input_is_named(change, message, pooling):
     arguments = {"values": torch.zeros(4, 2), "scores": torch.zeros(4), "offsets": torch.tensor([0, 4])}
-    with pytest.raises(ValueError, match=message):
+    with force_pooling(pooling), pytest.raises(ValueError, match=message):
         attention_pool(**arguments | change)
 
 

@@ -1,0 +1,58 @@
+"""Whether `attention_pool` runs our kernels or PyTorch's own operators."""
+
+import functools
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from mipl_ext import _cuda_loader
+
+Pooling = Literal["kernels", "torch"]
+
+# Not one for each thread, since autograd runs a GPU's backward pass on a thread of its own.
+_forced: Pooling | None = None
+
+
+@contextmanager
+def force_pooling(pooling: Pooling) -> Iterator[None]:
+    """Make the whole process pool this way, on every device, with no warning and no stepping down."""
+    global _forced
+    previous, _forced = _forced, pooling
+    try:
+        yield
+    finally:
+        _forced = previous
+
+
+def kernel_obstacle(device: torch.device) -> str | None:
+    """Why our kernels cannot run on `device`, and the remedy; or None. It runs no kernel."""
+    if device.type == "cpu":
+        return None
+    if torch.cuda.get_device_capability(device) < (8, 0):
+        return f"our kernels need a GPU from Ampere on, not {torch.cuda.get_device_name(device)}"
+    try:
+        kernels = _cuda_loader.load()
+    except RuntimeError as error:
+        return str(error)
+    if kernels.device_count() == 0:
+        return "the driver is older than the nvcc that built promipl: update it"
+    return None
+
+
+def uses_kernels(values: Tensor) -> bool:
+    if _forced is not None:
+        return _forced == "kernels"
+    return not values.is_cuda or _kernels_serve(values.device)
+
+
+@functools.cache
+def _kernels_serve(device: torch.device) -> bool:
+    obstacle = kernel_obstacle(device)
+    if obstacle is not None:
+        message = f"attention_pool uses PyTorch's slower operators on {device}, because {obstacle}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return obstacle is None
