@@ -29,7 +29,7 @@ def pool_forward(
     threads: int,
     /,
 ) -> None:
-    """Fill `pooled` and `weights`. Arrays are addresses, laid out as csrc/common/pooling.h says."""
+    """Fill `pooled` and `weights`. Arrays are addresses, laid out as csrc/core/pooling.h says."""
 
 def pool_backward(
     values: int,

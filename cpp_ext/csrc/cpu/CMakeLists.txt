@@ -1,20 +1,18 @@
-nanobind_add_module(_cpu NB_STATIC NOMINSIZE module.cpp instruction_set.cpp model.cpp packed_layer.cpp pooling.cpp)
-target_link_libraries(_cpu PRIVATE mipl_common)
-install(TARGETS _cpu LIBRARY DESTINATION mipl_ext)
+add_part(mipl_cpu instruction_set.cpp model.cpp packed_layer.cpp pooling.cpp)
+target_link_libraries(mipl_cpu PUBLIC mipl_core)
 
 # Compiles the kernels for one instruction set; the remaining arguments are its flags.
 function(add_kernels isa)
   add_library(kernels_${isa} OBJECT kernels/table.cpp)
-  set_target_properties(kernels_${isa} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
   target_compile_definitions(kernels_${isa} PRIVATE MIPL_ISA=${isa} MIPL_ISA_HEADER="cpu/simd/${isa}.h")
   # Only explicit fused multiply-adds, so that a row rounds alike in whichever unrolled variant takes it.
   target_compile_options(kernels_${isa} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
-  target_link_libraries(_cpu PRIVATE kernels_${isa})
+  target_sources(mipl_cpu INTERFACE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()
 
 add_kernels(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  target_compile_definitions(_cpu PRIVATE MIPL_X86)
+  target_compile_definitions(mipl_cpu PRIVATE MIPL_X86)
   add_kernels(avx2 -mavx2 -mfma -mf16c -mbmi)
   add_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mbmi)
   # GCC 12 warns about the deliberately undefined vectors inside its own AVX-512 headers.

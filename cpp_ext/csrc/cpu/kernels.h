@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "common/pooling.h"
+#include "core/pooling.h"
 
 namespace mipl::cpu {
 

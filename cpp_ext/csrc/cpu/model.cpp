@@ -5,7 +5,7 @@
 #include <limits>
 #include <stdexcept>
 
-#include "common/thread_pool.h"
+#include "core/thread_pool.h"
 #include "cpu/partition.h"
 #include "cpu/pooling.h"
 

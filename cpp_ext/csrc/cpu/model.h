@@ -6,8 +6,8 @@
 
 #include <vector>
 
-#include "common/batch.h"
-#include "common/weights.h"
+#include "core/batch.h"
+#include "core/weights.h"
 #include "cpu/packed_layer.h"
 
 namespace mipl::cpu {

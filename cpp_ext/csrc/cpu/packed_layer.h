@@ -1,7 +1,7 @@
 // A linear layer, repacked for the kernel that suits its shape.
 #pragma once
 
-#include "common/weights.h"
+#include "core/weights.h"
 #include "cpu/buffer.h"
 #include "cpu/kernels.h"
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "common/thread_pool.h"
+#include "core/thread_pool.h"
 #include "cpu/buffer.h"
 #include "cpu/partition.h"
 

@@ -1,7 +1,7 @@
 // From a bag's scores to its attention weights, by the formulas of common/pooling.h.
 #pragma once
 
-#include "common/pooling.h"
+#include "core/pooling.h"
 #include "cuda/hardware.cuh"
 #include "cuda/team.cuh"
 

@@ -35,6 +35,7 @@ def build():
     if shutil.which("ninja", path=path):
         environment["CMAKE_GENERATOR"] = "Ninja"
     options = {
+        "MIPL_PYTHON": "ON",
         "MIPL_CUDA_EMULATOR": HERE,
         "MIPL_SANITIZE": sanitize,
         "CMAKE_BUILD_TYPE": "None",  # Only the kernels repay optimising.

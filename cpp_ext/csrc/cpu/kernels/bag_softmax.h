@@ -1,7 +1,7 @@
 // Scores to weights within one bag, and the gradient back.
 #pragma once
 
-#include "common/pooling.h"
+#include "core/pooling.h"
 #include "cpu/simd/vec.h"
 
 namespace mipl::cpu::MIPL_ISA {

@@ -5,7 +5,7 @@
 // through twice: once for the scores and, when those have become weights, once for partial sums.
 #pragma once
 
-#include "common/batch.h"
+#include "core/batch.h"
 #include "cuda/model/network.h"
 
 namespace mipl::cuda {

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <stdexcept>
 
-#include "common/weights.h"
+#include "core/weights.h"
 #include "cuda/runtime.h"
 
 namespace mipl::cuda {

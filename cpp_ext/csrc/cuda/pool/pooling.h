@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-#include "common/pooling.h"
+#include "core/pooling.h"
 
 namespace mipl::cuda {
 

@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/array_view.h"
 #include "cuda/runtime.h"
+#include "python/array_view.h"
 
 namespace mipl::cuda {
 

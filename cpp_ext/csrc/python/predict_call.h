@@ -3,8 +3,8 @@
 
 #include <nanobind/nanobind.h>
 
-#include "common/array_view.h"
-#include "common/batch.h"
+#include "core/batch.h"
+#include "python/array_view.h"
 
 namespace mipl {
 

@@ -5,8 +5,8 @@
 
 #include <stdexcept>
 
-#include "common/array_view.h"
-#include "common/batch.h"
+#include "core/batch.h"
+#include "python/array_view.h"
 
 namespace mipl {
 

@@ -1,18 +1,9 @@
-// mipl_ext._cpu. Its interface is documented in _cpu.pyi.
-#include <nanobind/nanobind.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
-
-#include <optional>
-
-#include "common/predict_call.h"
-#include "common/unpack_weights.h"
+// The pooling functions of mipl_ext._cpu, which mipl_ext.ops calls with the addresses of tensors.
 #include "cpu/instruction_set.h"
-#include "cpu/model.h"
 #include "cpu/pooling.h"
+#include "python/bindings.h"
 
 namespace nb = nanobind;
-using namespace nb::literals;
 
 namespace mipl::cpu {
 namespace {
@@ -47,37 +38,14 @@ void backward(const PoolInputs& inputs, uintptr_t weights, uintptr_t grad_pooled
     pool_backward(active_kernels(), problem, threads);
 }
 
-void construct(Model* model, const nb::dict& weights, bool standardize, int64_t max_instances, int threads) {
-    new (model) Model(active_kernels(), unpack_weights(weights), standardize, max_instances, threads);
-}
-
-nb::tuple predict(const Model& model, nb::handle instances, nb::handle offsets, nb::handle candidates, bool attention) {
-    const PredictCall call(model.sizes(), instances, offsets, candidates, attention);
-    {
-        // Winning the GIL back from a busy thread takes milliseconds, which a call of microseconds must not risk.
-        std::optional<nb::gil_scoped_release> release;
-        if (!model.is_brief(call.batch())) release.emplace();
-        model.predict(call.batch());
-    }
-    return call.result();
-}
-
 }  // namespace
-}  // namespace mipl::cpu
 
-NB_MODULE(_cpu, module) {
-    nb::set_leak_warnings(false);  // a model that is still held when Python exits is no leak
-    using namespace mipl::cpu;
-    module.def("instruction_sets", instruction_sets);
-    module.def("use_instruction_set", use_instruction_set, "name"_a);
-
+void bind_pooling(nb::module_& module) {
     module.def("check_offsets", [](uintptr_t offsets, bool is_int64, int64_t bags, int64_t instances) {
         check_offsets({at(offsets), is_int64}, bags, instances);
     });
     define_pooling(module, "pool_forward", forward);
     define_pooling(module, "pool_backward", backward);
-
-    nb::class_<Model>(module, "Model")
-        .def("__init__", construct, "weights"_a, nb::kw_only(), "standardize"_a, "max_instances"_a, "threads"_a = 0)
-        .def("predict", predict, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
+
+}  // namespace mipl::cpu

@@ -10,7 +10,7 @@
 
 #include <cstdint>
 
-#include "common/offsets.h"
+#include "core/offsets.h"
 
 namespace mipl {
 

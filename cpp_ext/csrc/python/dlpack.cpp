@@ -1,4 +1,4 @@
-#include "cuda/dlpack.h"
+#include "python/dlpack.h"
 
 #include <nanobind/stl/pair.h>
 

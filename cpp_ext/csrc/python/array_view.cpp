@@ -1,4 +1,4 @@
-#include "common/array_view.h"
+#include "python/array_view.h"
 
 namespace mipl {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "common/weights.h"
+#include "core/weights.h"
 
 namespace mipl {
 

@@ -2,16 +2,13 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
 
-#include <atomic>
-
-#include "common/batch_checks.h"
-#include "common/predict_call.h"
-#include "common/unpack_weights.h"
-#include "cuda/dlpack.h"
 #include "cuda/model/model.h"
-#include "cuda/pool/pooling.h"
+#include "python/batch_checks.h"
+#include "python/bindings.h"
+#include "python/dlpack.h"
+#include "python/predict_call.h"
+#include "python/unpack_weights.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -23,50 +20,6 @@ std::string device_name() {
     cudaDeviceProp properties;
     check(cudaGetDeviceProperties(&properties, current_device()));
     return properties.name;
-}
-
-// Mapped memory that the pooling kernels of every device may set. Guarded by the GIL, and never freed.
-int* bad_offsets = nullptr;
-
-int* bad_offsets_flag() {
-    if (bad_offsets) return bad_offsets;
-    // The first call may come inside a graph capture, which forbids allocating unless the thread opts out.
-    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-    check(cudaThreadExchangeStreamCaptureMode(&mode));
-    void* memory = nullptr;
-    const cudaError_t status = cudaHostAlloc(&memory, sizeof(int), cudaHostAllocMapped | cudaHostAllocPortable);
-    check(cudaThreadExchangeStreamCaptureMode(&mode));
-    check(status);
-    return bad_offsets = new (memory) int(0);
-}
-
-bool take_bad_offsets() { return bad_offsets && std::atomic_ref(*bad_offsets).exchange(0); }
-
-// The fields of PoolInputs, and (temperature, workspace, device, stream).
-using ProblemTuple =
-    std::tuple<uintptr_t, uintptr_t, uintptr_t, bool, int64_t, int64_t, int64_t, int64_t, int, bool, float>;
-using ContextTuple = std::tuple<uintptr_t, uintptr_t, int, uintptr_t>;
-
-// An integer from Python, as whichever pointer is wanted.
-struct Address {
-    uintptr_t value;
-
-    template <class T>
-    operator T*() const {
-        return reinterpret_cast<T*>(value);
-    }
-};
-
-// `arrays` are the fields that Problem adds to PoolInputs. The GIL stays held, since nothing here waits.
-template <class Problem, void (*enqueue)(const Problem&, const PoolContext&, cudaStream_t), class... Arrays>
-void pool(const ProblemTuple& problem, const ContextTuple& context, Arrays... arrays) {
-    const auto [values, scores, offsets, is_int64, instances, bags, heads, width, type, standardize, number] = problem;
-    const auto [temperature, workspace, device, stream] = context;
-    const PoolInputs inputs{Address{values}, Address{scores}, {Address{offsets}, is_int64},   instances,   bags,
-                            heads,           width,           static_cast<ElementType>(type), standardize, number};
-    const DeviceScope scope(device);
-    enqueue({inputs, Address{arrays}...}, {Address{temperature}, Address{workspace}, bad_offsets_flag()},
-            Address{stream});
 }
 
 struct BoundModel {
@@ -100,7 +53,7 @@ nb::tuple predict(BoundModel& self, nb::handle instances, nb::handle offsets, nb
 
 nb::tuple predict_device(BoundModel& self, nb::handle instances, nb::handle offsets, nb::handle candidates,
                          bool attention, uintptr_t stream_handle) {
-    const cudaStream_t stream = Address{stream_handle};
+    const auto stream = reinterpret_cast<cudaStream_t>(stream_handle);
     const int device = self.model.device();
     const ModelSizes sizes = self.model.sizes();
     const DeviceScope scope(device);  // Before the exchange: torch exports only from the current device.
@@ -144,11 +97,7 @@ NB_MODULE(_cuda, module) {
     module.def("device_count", device_count);
     module.def("device_name", device_name);
 
-    using Array = uintptr_t;
-    module.def("pool_workspace_bytes", pool_workspace_bytes);
-    module.def("pool_forward", pool<mipl::PoolForward, pool_forward, Array, Array>);
-    module.def("pool_backward", pool<mipl::PoolBackward, pool_backward, Array, Array, Array, Array, Array>);
-    module.def("take_bad_offsets", take_bad_offsets);
+    bind_pooling(module);
 
     nb::class_<DeviceArray>(module, "DeviceArray")
         .def("__dlpack__", &DeviceArray::dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),

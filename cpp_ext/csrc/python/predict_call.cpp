@@ -1,6 +1,6 @@
-#include "common/predict_call.h"
+#include "python/predict_call.h"
 
-#include "common/batch_checks.h"
+#include "python/batch_checks.h"
 
 namespace nb = nanobind;
 

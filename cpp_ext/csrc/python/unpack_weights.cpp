@@ -1,4 +1,4 @@
-#include "common/unpack_weights.h"
+#include "python/unpack_weights.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "common/array_view.h"
+#include "python/array_view.h"
 
 namespace nb = nanobind;
 

@@ -1,4 +1,4 @@
-#include "common/thread_pool.h"
+#include "core/thread_pool.h"
 
 #include <pthread.h>
 #include <sched.h>

@@ -1,0 +1,12 @@
+// The parts of the two modules that have a file of their own.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace mipl::cpu {
+void bind_pooling(nanobind::module_& module);
+}
+
+namespace mipl::cuda {
+void bind_pooling(nanobind::module_& module);
+}
