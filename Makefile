@@ -17,7 +17,7 @@ CRC := crc-row crc-sbn crc-kmeans crc-sift
 PAPER_METHODS := promipl-paper promipl-paper:entropy-weight=0 promipl-paper:reconstruction-weight=0 promipl \
 	elimipl demipl miplgp $(foreach method,proden rc lws cavl pl-aggd,$(method)-mean $(method)-maxmin)
 
-.PHONY: install demo train test lint test-gpu bench reproduce asan sanitize
+.PHONY: install demo train test test-slow lint test-gpu bench reproduce asan sanitize
 
 install: $(VENV)/train.installed
 
@@ -33,7 +33,10 @@ reproduce: install
 	$(RUN) mipl-eval $(BENCHMARKS) $(CRC) $(addprefix --method ,$(PAPER_METHODS)) --out results/paper $(ARGS)
 
 test: lint
-	$(RUN) OMP_NUM_THREADS=1 pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(RUN) OMP_NUM_THREADS=1 pytest -q -n auto --maxprocesses 4 --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/dev.installed
+	$(RUN) OMP_NUM_THREADS=1 pytest -q -n auto --maxprocesses 4 --dist loadfile -m slow $(ARGS)
 
 lint: $(VENV)/dev.installed
 	$(RUN) ruff check
@@ -77,3 +80,5 @@ $(VENV)/train.installed $(VENV)/dev.installed: $(VENV)/%.installed: $(VENV)/tool
 	$(RUN) python -m pip install -q "promipl[$*,serve$(GPU_EXTRAS)]"
 	$(RUN) python -m compileall -q cpp_ext/mipl_ext runtime training export
 	touch $(VENV)/train.installed $@
+
+include $(wildcard make/*.mk)

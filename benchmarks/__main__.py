@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from benchmarks import inference, pooling, process, serving, training
-from mipl_runtime._internal.backends.onnxruntime import library
-from mipl_runtime._internal.files import make_folder
-from mipl_training._internal.run_folder import write_json
+from mipl_runtime._internal.backends import library
+from mipl_runtime._internal.base import make_folder
+from mipl_training._internal.runs import write_json
 
 # Pooling comes first, since inference and training change how the process allocates memory.
 PARTS = {

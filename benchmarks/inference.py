@@ -13,8 +13,8 @@ from torch.utils.dlpack import from_dlpack
 from benchmarks import peers, workloads
 from benchmarks.timing import markdown, time_contenders
 from mipl_runtime import Bags, Classifier
-from mipl_runtime._internal.model_file import ModelFile, Precision
-from mipl_training._internal.devices import keep_freed_memory
+from mipl_runtime._internal.model import ModelFile, Precision
+from mipl_training._internal.fitting import keep_freed_memory
 
 
 class Case(NamedTuple):

@@ -17,11 +17,10 @@ from torch.nn.functional import linear
 
 from mipl_export._internal.builder import Builder
 from mipl_runtime import Bags
-from mipl_runtime._internal import batching
-from mipl_runtime._internal.architecture import VARIANCE_FLOOR
-from mipl_runtime._internal.arrays import Floats, Tensors
-from mipl_runtime._internal.backends.onnxruntime import library
-from mipl_runtime._internal.model_file import ModelFile
+from mipl_runtime._internal.backends import library
+from mipl_runtime._internal.bags import Batch, chunk_bags
+from mipl_runtime._internal.base import Floats, Tensors
+from mipl_runtime._internal.model import VARIANCE_FLOOR, ModelFile
 
 Peer = Callable[[], list[Any]]  # each batch's probabilities
 
@@ -39,8 +38,8 @@ def _weights(model: ModelFile) -> dict[str, Floats]:
 
 def _batches(bags: Bags, budget: int) -> list[Tensors]:
     batches: list[Tensors] = []
-    for chunk, rows in batching.chunks(bags.offsets, budget):
-        batch = batching.Batch(chunk, rows, bags.offsets[chunk.start : chunk.stop + 1] - rows.start)
+    for chunk, rows in chunk_bags(bags.offsets, budget):
+        batch = Batch(chunk, rows, bags.offsets[chunk.start : chunk.stop + 1] - rows.start)
         batches.append({"instances": np.asarray(bags.instances[rows]), "rows": batch.rows()})
     return batches
 

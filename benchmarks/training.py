@@ -9,18 +9,16 @@ import torch
 from benchmarks import workloads
 from benchmarks.timing import markdown, time_contenders
 from mipl_runtime import Bags
-from mipl_training._internal import defaults
-from mipl_training._internal.devices import keep_freed_memory
-from mipl_training._internal.evaluation.side_by_side import Job, Outcome, run_jobs
-from mipl_training._internal.methods.promipl import Promipl
-from mipl_training._internal.trainer import Trainer
+from mipl_training._internal.evaluation import Job, Outcome, run_jobs
+from mipl_training._internal.fitting import Trainer, keep_freed_memory
+from mipl_training._internal.methods import Promipl, resolve_settings
 
 _BAGS = 3_066  # a training split of Kather-KMeansSeg
 _EPOCHS = {"cpu": 20, "cuda": 100}
 
 
 def _epoch_rate(bags: Bags, device: str, **chosen: Any) -> float:
-    trainer = Trainer(bags, defaults.resolve(bags, epochs=1000, **chosen), torch.device(device))
+    trainer = Trainer(bags, resolve_settings(bags, epochs=1000, **chosen), torch.device(device))
 
     def epoch() -> None:
         trainer.start_epoch()
@@ -33,7 +31,7 @@ def _epoch_rate(bags: Bags, device: str, **chosen: Any) -> float:
 def _splits_rate(bags: Bags, device: str, splits: int) -> float:
     """As `mipl-eval` trains them, with the start of its workers and the capture of its graphs."""
     jobs = [
-        Job(bags, bags.select([0]), defaults.resolve(bags, epochs=_EPOCHS[device], seed=seed))
+        Job(bags, bags.select([0]), resolve_settings(bags, epochs=_EPOCHS[device], seed=seed))
         for seed in range(splits)
     ]
     start = time.perf_counter()

@@ -10,12 +10,12 @@ import torch
 
 from mipl_export._internal.export import convert
 from mipl_runtime import Bags
-from mipl_runtime._internal.arrays import offsets_from_sizes
-from mipl_runtime._internal.model_file import Precision
+from mipl_runtime._internal.base import offsets_from_sizes
+from mipl_runtime._internal.model import Precision
 from mipl_training import Checkpoint
-from mipl_training._internal import defaults
-from mipl_training._internal.datasets.candidates import simulate_candidates
-from mipl_training._internal.trainer import Trainer
+from mipl_training._internal.datasets import simulate_candidates
+from mipl_training._internal.fitting import Trainer
+from mipl_training._internal.methods import resolve_settings
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def make_bags(shape: Shape, count: int, seed: int = 0, sizes: tuple[int, int] | 
 def trained(name: str) -> Checkpoint:
     """Briefly trained, since the share of zero activations, and so our speed, depends on the weights."""
     bags = make_bags(SHAPES[name], 512, seed=1, sizes=(3, 6))
-    trainer = Trainer(bags, defaults.resolve(bags, epochs=20, **SHAPES[name].settings), torch.device("cpu"))
+    trainer = Trainer(bags, resolve_settings(bags, epochs=20, **SHAPES[name].settings), torch.device("cpu"))
     return Checkpoint(trainer.run(), bags.class_names())
 
 

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 from mipl_runtime import Bags
-from mipl_training._internal import defaults
-from mipl_training._internal.checkpoint import Checkpoint
-from mipl_training._internal.trainer import Trainer
+from mipl_training._internal.fitting import Checkpoint, Trainer
+from mipl_training._internal.methods import resolve_settings
 
 CPU = torch.device("cpu")
 CLASSES = ("stroma", "tumour", "mucosa", "débris")
@@ -64,7 +63,7 @@ def write_cohort(bags, folder, extractor=None):
 
 
 def start_trainer(bags, device=CPU, padded=False, **chosen):
-    return Trainer(bags, defaults.resolve(bags, **chosen), device, padded=padded)
+    return Trainer(bags, resolve_settings(bags, **chosen), device, padded=padded)
 
 
 def run_epochs(trainer, count=None):
@@ -92,8 +91,8 @@ COMMANDS = {
     "mipl-data": "mipl_training._internal.cli.data",
     "mipl-export": "mipl_export._internal.cli",
     "mipl-compare": "mipl_export._internal.compare_cli",
-    "mipl-serve": "mipl_runtime._internal.serving.cli",
-    "mipl-infer": "mipl_runtime._internal.inference.cli",
+    "mipl-serve": "mipl_runtime._internal.cli.serve",
+    "mipl-infer": "mipl_runtime._internal.cli.infer",
 }
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from mipl_runtime._internal.backends import native
 from mipl_runtime._internal.backends.routing import Router
-from mipl_runtime._internal.errors import InputError, UnavailableError
+from mipl_runtime._internal.base import InputError, UnavailableError
 
 ON_HOST = np.zeros((4, 2), np.float32)
 ON_GPU = SimpleNamespace(__dlpack_device__=lambda: (2, 0))

@@ -7,7 +7,7 @@ import pytest
 
 from mipl_export._internal import comparison
 from mipl_runtime._internal.backends.native import NativeBackend
-from mipl_runtime._internal.errors import BagError
+from mipl_runtime._internal.base import BagError
 from tests.support import make_bags
 
 

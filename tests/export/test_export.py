@@ -7,18 +7,17 @@ import pytest
 
 from mipl_export._internal import export
 from mipl_runtime import Classifier
-from mipl_runtime._internal.backends import engine
-from mipl_runtime._internal.backends.onnxruntime import library
-from mipl_runtime._internal.model_file import ModelFile, file_sha256
+from mipl_runtime._internal.backends import engine, library
+from mipl_runtime._internal.model import ModelFile, file_sha256
 from tests.support import CLASSES, make_bags, train
 
 
 @pytest.fixture
 def checkpoint(command, exported):
     exported()[0].save("model.pt")
-    engine.library.cache_clear()
+    engine.tensorrt_library.cache_clear()
     yield exported()[0]
-    engine.library.cache_clear()
+    engine.tensorrt_library.cache_clear()
 
 
 @pytest.fixture

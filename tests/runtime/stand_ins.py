@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 
-from mipl_runtime._internal.backends.onnxruntime import library
+from mipl_runtime._internal.backends import library
 
 Status = enum.Enum("Status", "cudaSuccess cudaErrorMemoryAllocation")
 OK = Status.cudaSuccess

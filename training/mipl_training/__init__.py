@@ -4,8 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mipl_training._internal.checkpoint import Checkpoint, load_checkpoint
-    from mipl_training._internal.estimator import MiplClassifier
+    from mipl_training._internal.fitting import Checkpoint, MiplClassifier, load_checkpoint
 
 __all__ = ["Checkpoint", "MiplClassifier", "load_checkpoint"]
 
@@ -14,7 +13,4 @@ def __getattr__(name: str) -> Any:
     """Import torch on first use, so that a command can print its help, or name a missing extra, at once."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(
-        import_module(f"{__name__}._internal.{'estimator' if name == 'MiplClassifier' else 'checkpoint'}"),
-        name,
-    )
+    return getattr(import_module(f"{__name__}._internal.fitting"), name)

@@ -7,8 +7,8 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
-from mipl_runtime._internal.arrays import Floats
-from mipl_runtime._internal.model_file import CONSTANT_PREFIX
+from mipl_runtime._internal.base import Floats
+from mipl_runtime._internal.model import CONSTANT_PREFIX
 
 Signature = dict[str, tuple[int, list[int | str]]]  # element type and shape, by name
 

@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
-from mipl_runtime._internal.console import Version, run_command
-from mipl_runtime._internal.errors import InputError
-from mipl_runtime._internal.files import open_input
-from mipl_runtime._internal.model_file import Precision
+from mipl_runtime._internal.base import InputError, open_input
+from mipl_runtime._internal.cli import Version, run_command
+from mipl_runtime._internal.model import Precision
 
 
 def export(

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from mipl_runtime._internal.console import Version, run_command
-from mipl_runtime._internal.files import open_input
+from mipl_runtime._internal.base import open_input
+from mipl_runtime._internal.cli import Version, run_command
 
 
 def compare(

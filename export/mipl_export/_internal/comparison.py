@@ -11,16 +11,12 @@ import numpy as np
 
 from mipl_export._internal.export import convert
 from mipl_export._internal.probes import checked_probes, probes_for
-from mipl_runtime._internal import batching, parity
-from mipl_runtime._internal.arrays import Floats, Indices
-from mipl_runtime._internal.backends.selection import PREFERENCE, open_backend
-from mipl_runtime._internal.bags import naming_bags
-from mipl_runtime._internal.console import aligned, say
-from mipl_runtime._internal.errors import BagError, UnavailableError, naming
-from mipl_runtime._internal.model_file import ModelFile, Precision, Probes
-from mipl_runtime._internal.prediction import Backend, Prediction
+from mipl_runtime._internal.backends import PREFERENCE, open_backend
+from mipl_runtime._internal.bags import chunk_bags, naming_bags
+from mipl_runtime._internal.base import BagError, Floats, Indices, UnavailableError, aligned, naming, say
+from mipl_runtime._internal.model import Backend, ModelFile, Precision, Prediction, Probes, measure_parity
 from mipl_runtime._internal.readers import read_bags
-from mipl_training._internal.checkpoint import Checkpoint, load_checkpoint
+from mipl_training._internal.fitting import Checkpoint, load_checkpoint
 
 _PRECISIONS: dict[str, tuple[Precision, ...]] = {"cpu": ("fp32",), "cuda": ("fp32", "fp16")}
 _MOST_VALUES = 1 << 27  # of the user's bags, as they are held in memory
@@ -49,7 +45,7 @@ def compare(source: Path, data: Path | None) -> tuple[str, bool]:
             say(f"running {name} on {device}, {model.precision}")
             try:
                 backend = open_backend(model, name, device, engine=Path(folder, f"{model.precision}.engine"))
-                difference = parity.measure(backend, probes)
+                difference = measure_parity(backend, probes)
                 same = _same_labels(backend, probes)
                 times = _times(partial(_plain, backend), probes, counts)
             except UnavailableError as error:
@@ -80,7 +76,7 @@ def _contenders(models: dict[Precision, ModelFile]) -> Iterator[tuple[str, str, 
 
 def _read_probes(checkpoint: Checkpoint, data: Path) -> Probes:
     bags = read_bags(data, classes=checkpoint.classes)
-    first, _ = next(batching.chunks(bags.offsets, _MOST_VALUES // bags.width))
+    first, _ = next(chunk_bags(bags.offsets, _MOST_VALUES // bags.width))
     if first.stop < len(bags):
         say(f"taking the first {first.stop:,} of {len(bags):,} bags")
         bags = bags.select(np.arange(first.stop))

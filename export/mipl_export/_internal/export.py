@@ -5,17 +5,19 @@ from pathlib import Path
 from mipl_export._internal.graph import build_graph
 from mipl_export._internal.probes import checked_probes, stored_probes
 from mipl_export._internal.weights import inference_weights
-from mipl_runtime._internal import parity
-from mipl_runtime._internal.backends import cuda, engine
-from mipl_runtime._internal.backends.native import NotCoveredError
-from mipl_runtime._internal.backends.selection import open_backend
-from mipl_runtime._internal.console import say
-from mipl_runtime._internal.errors import InputError, UnavailableError, naming
-from mipl_runtime._internal.files import write_file
-from mipl_runtime._internal.model_file import ModelFile, Precision, Probes, file_sha256
-from mipl_runtime._internal.prediction import Backend
-from mipl_training._internal.checkpoint import Checkpoint, load_checkpoint
-from mipl_training._internal.methods.attention import AttentionModel
+from mipl_runtime._internal.backends import (
+    WHOLE,
+    NotCoveredError,
+    build_engine,
+    engine_budget,
+    gpu_present,
+    open_backend,
+    tensorrt_library,
+)
+from mipl_runtime._internal.base import InputError, UnavailableError, naming, say, write_file
+from mipl_runtime._internal.model import Backend, ModelFile, Precision, Probes, file_sha256, measure_parity
+from mipl_training._internal.fitting import Checkpoint, load_checkpoint
+from mipl_training._internal.methods import AttentionModel
 
 
 def convert(checkpoint: Checkpoint, precision: Precision = "fp32", sha256: str = "") -> ModelFile:
@@ -51,7 +53,7 @@ def convert(checkpoint: Checkpoint, precision: Precision = "fp32", sha256: str =
 def export(source: Path, output: Path, precision: Precision, tensorrt: bool | None) -> None:
     """With `tensorrt` None, an engine is built if it can be."""
     if tensorrt:
-        engine.library()
+        tensorrt_library()
     checkpoint = load_checkpoint(source)
     with naming(source):
         model = convert(checkpoint, precision, file_sha256(source))
@@ -59,7 +61,7 @@ def export(source: Path, output: Path, precision: Precision, tensorrt: bool | No
         _check(model, probes, "onnxruntime on cpu", open_backend(model, "onnxruntime", "cpu"))
         for name, device in [
             ("native", "cpu"),
-            *((name, "cuda") for name in ("native", "onnxruntime") if cuda.gpu_present()),
+            *((name, "cuda") for name in ("native", "onnxruntime") if gpu_present()),
         ]:
             try:
                 _check(model, probes, f"{name} on {device}", open_backend(model, name, device))
@@ -84,8 +86,8 @@ def export(source: Path, output: Path, precision: Precision, tensorrt: bool | No
 
 
 def _checked_engine(model: ModelFile, probes: Probes) -> bytes:
-    plan = engine.build_engine(model, engine.WHOLE, engine.engine_budget(model))
-    if cuda.gpu_present():
+    plan = build_engine(model, WHOLE, engine_budget(model))
+    if gpu_present():
         _check(model, probes, "tensorrt on cuda", open_backend(model, "tensorrt", "cuda", engine=plan))
     else:
         say("the engine was built but not run, as there is no GPU here; it is checked whenever it is loaded")
@@ -93,7 +95,7 @@ def _checked_engine(model: ModelFile, probes: Probes) -> bytes:
 
 
 def _check(model: ModelFile, probes: Probes, name: str, backend: Backend) -> None:
-    differences = [parity.measure(backend, bags) for bags in (probes, model.probes)]
+    differences = [measure_parity(backend, bags) for bags in (probes, model.probes)]
     largest = max(difference.largest for difference in differences)
     if not all(difference.allowed(model.precision) for difference in differences):
         remedy = "; try --precision fp32" if model.precision == "fp16" else ""

@@ -9,9 +9,8 @@ import numpy as np
 import onnx
 
 from mipl_export._internal.builder import Builder
-from mipl_runtime._internal.architecture import IMAGE_SIDE, VARIANCE_FLOOR, Architecture
-from mipl_runtime._internal.arrays import Floats
-from mipl_runtime._internal.model_file import Precision
+from mipl_runtime._internal.base import Floats
+from mipl_runtime._internal.model import IMAGE_SIDE, VARIANCE_FLOOR, Architecture, Precision
 
 _FLOAT, _HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 _MASKED = -1e30

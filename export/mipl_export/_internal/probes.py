@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from mipl_runtime._internal.arrays import Floats, Indices, Mask, offsets_from_sizes
-from mipl_runtime._internal.model_file import Probes
-from mipl_training._internal.checkpoint import Checkpoint
-from mipl_training._internal.methods.attention import AttentionModel
+from mipl_runtime._internal.base import Floats, Indices, Mask, offsets_from_sizes
+from mipl_runtime._internal.model import Probes
+from mipl_training._internal.fitting import Checkpoint
+from mipl_training._internal.methods import AttentionModel
 
 _EQUAL, _NEAR_EQUAL = 1, 2  # positions of the bags that make standardising hard
 _STORED_SIZES = (1, 4, 5, 2, 3, 6, 17, 150)

@@ -5,9 +5,8 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from mipl_runtime._internal.arrays import Floats
-from mipl_training._internal.methods.attention import AttentionModel
-from mipl_training._internal.methods.promipl import Promipl
+from mipl_runtime._internal.base import Floats
+from mipl_training._internal.methods import AttentionModel, Promipl
 
 
 @torch.no_grad()

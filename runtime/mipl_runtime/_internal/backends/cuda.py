@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mipl_runtime._internal.errors import UnavailableError
+from mipl_runtime._internal.base import UnavailableError
 
 
 @cache

@@ -5,10 +5,10 @@ import importlib
 from functools import cache
 from typing import Any
 
-from mipl_runtime._internal import batching
 from mipl_runtime._internal.backends import cuda
-from mipl_runtime._internal.errors import UnavailableError, first_line
-from mipl_runtime._internal.model_file import CUTS, ModelFile
+from mipl_runtime._internal.bags import batch_profiles
+from mipl_runtime._internal.base import UnavailableError, first_line
+from mipl_runtime._internal.model import CUTS, ModelFile, default_budget
 
 WHOLE = ("probabilities", "posterior", "attention", "checksum")
 ENCODER = (*CUTS, "checksum")  # for streaming
@@ -22,7 +22,7 @@ class NotInstalledError(UnavailableError):
 
 
 @cache
-def library() -> Any:
+def tensorrt_library() -> Any:
     """TensorRT, or else TensorRT-RTX, which has the same builder and runtime."""
     for name in ("tensorrt", _RTX):
         try:
@@ -40,7 +40,7 @@ def library() -> Any:
 @cache
 def logger() -> Any:
     """One for the process, as TensorRT requires. It keeps errors for our messages and prints nothing."""
-    trt = library()
+    trt = tensorrt_library()
 
     class Recorder(trt.ILogger):  # type: ignore[name-defined, misc]
         last_error = "no reason given"
@@ -54,19 +54,19 @@ def logger() -> Any:
 
 def engine_budget(model: ModelFile, budget: int = 0) -> int:
     """An engine serves every smaller budget too, so it is never built for less than the default."""
-    return max(budget, batching.default_budget(model.architecture, "cuda"))
+    return max(budget, default_budget(model.architecture, "cuda"))
 
 
 def stamp(graph: bytes, budget: int) -> str:
     """An engine's name: everything that, if it changes, makes the engine stale."""
-    trt = library()
+    trt = tensorrt_library()
     gpu = "any RTX GPU" if trt.__name__ == _RTX else cuda.gpu_name()
     return f"{hashlib.sha256(graph).hexdigest()}, {budget} instances, {trt.__name__} {trt.__version__}, {gpu}"
 
 
 def build_engine(model: ModelFile, outputs: tuple[str, ...], budget: int) -> bytes:
     """A strongly typed engine, so its precision is the graph's, with a profile for each range of bag sizes."""
-    trt = library()
+    trt = tensorrt_library()
     if trt.__name__ != _RTX and not cuda.gpu_present():
         raise UnavailableError(
             "TensorRT needs an NVIDIA GPU to build an engine: export on the machine that serves"
@@ -84,7 +84,7 @@ def build_engine(model: ModelFile, outputs: tuple[str, ...], budget: int) -> byt
     config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)
     width, class_count = model.architecture.width, model.architecture.class_count
-    limits = batching.profiles(budget)
+    limits = batch_profiles(budget)
     for limit in limits if outputs == WHOLE else limits[:1]:
         size = max(1, limit.max_size // 2)
         bags = max(1, min(limit.max_bags, budget // size) // 4)

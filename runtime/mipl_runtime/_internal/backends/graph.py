@@ -8,12 +8,20 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mipl_runtime._internal import arrays, batching
-from mipl_runtime._internal.arrays import Floats, Indices, Mask, Tensors
 from mipl_runtime._internal.backends import streaming
-from mipl_runtime._internal.file_rows import FileRows, Rows
-from mipl_runtime._internal.model_file import ModelFile
-from mipl_runtime._internal.prediction import Prediction, check_finite
+from mipl_runtime._internal.bags import Batch, FileRows, Rows, plan_batches
+from mipl_runtime._internal.base import (
+    Floats,
+    Indices,
+    Mask,
+    Tensors,
+    check_candidates,
+    check_instances,
+    check_offsets,
+    check_width,
+    convert_instances,
+)
+from mipl_runtime._internal.model import ModelFile, Prediction, check_finite
 
 
 class Executor(Protocol):
@@ -35,11 +43,11 @@ class GraphBackend:
         self, instances: ArrayLike, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
     ) -> Prediction:
         architecture = self._model.architecture
-        rows = instances if isinstance(instances, FileRows) else arrays.convert_instances(instances)
-        arrays.check_width(rows.shape[1], architecture.width)
-        bounds = arrays.check_offsets(offsets, len(rows))
+        rows = instances if isinstance(instances, FileRows) else convert_instances(instances)
+        check_width(rows.shape[1], architecture.width)
+        bounds = check_offsets(offsets, len(rows))
         shape = (len(bounds) - 1, architecture.class_count)
-        mask = None if candidates is None else arrays.check_candidates(candidates, *shape)
+        mask = None if candidates is None else check_candidates(candidates, *shape)
         result = Prediction(
             np.empty(shape, np.float32),
             np.empty(shape[0], np.int64),
@@ -54,9 +62,7 @@ class GraphBackend:
             nonlocal scanned
             for results in self._executor.run((*outputs, "checksum"), batches):
                 if not scanned and not np.isfinite(results["checksum"]).all():
-                    arrays.check_instances(
-                        instances, offsets
-                    )  # names the bag, unless only the sum overflowed
+                    check_instances(instances, offsets)  # names the bag, unless only the sum overflowed
                     scanned = True
                 yield results
 
@@ -83,10 +89,10 @@ class GraphBackend:
         candidates: Mask | None,
         result: Prediction,
     ) -> None:
-        in_flight: deque[tuple[batching.Batch, NDArray[np.int32]]] = deque()
+        in_flight: deque[tuple[Batch, NDArray[np.int32]]] = deque()
 
         def inputs() -> Iterator[Tensors]:
-            for batch in batching.plan(offsets, self._budget):
+            for batch in plan_batches(offsets, self._budget):
                 rows = batch.rows()
                 in_flight.append((batch, rows))
                 tensors: Tensors = {"instances": _take(instances, batch.instances), "rows": rows}

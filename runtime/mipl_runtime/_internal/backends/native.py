@@ -4,10 +4,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from mipl_runtime._internal import arrays
-from mipl_runtime._internal.errors import BagError, InputError, UnavailableError, first_line
-from mipl_runtime._internal.model_file import ModelFile
-from mipl_runtime._internal.prediction import OVERFLOWS, Prediction
+from mipl_runtime._internal.base import BagError, InputError, UnavailableError, check_bags, first_line
+from mipl_runtime._internal.model import OVERFLOWS, ModelFile, Prediction
 
 _DLPACK_CUDA = 2
 _LEGACY_STREAM = 0
@@ -105,7 +103,7 @@ class NativeBackend:
         self, instances: ArrayLike, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
     ) -> Any:
         architecture = self._architecture
-        rows, bounds, mask = arrays.check_bags(
+        rows, bounds, mask = check_bags(
             instances, offsets, candidates, architecture.width, architecture.class_count
         )
         try:

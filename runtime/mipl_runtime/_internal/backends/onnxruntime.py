@@ -7,10 +7,9 @@ from contextlib import redirect_stdout
 from functools import cache, partial
 from typing import Any
 
-from mipl_runtime._internal.arrays import Tensors
 from mipl_runtime._internal.backends.pipeline import Bindings, Pipeline
-from mipl_runtime._internal.errors import UnavailableError, first_line
-from mipl_runtime._internal.model_file import ModelFile
+from mipl_runtime._internal.base import Tensors, UnavailableError, first_line
+from mipl_runtime._internal.model import ModelFile
 
 _CUDA = "CUDAExecutionProvider"
 _GPU_REMEDY = "uninstall onnxruntime and onnxruntime-gpu, then install promipl's `gpu` extra"

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from mipl_runtime._internal.arrays import Tensors
 from mipl_runtime._internal.backends import cuda
-from mipl_runtime._internal.model_file import ModelFile
+from mipl_runtime._internal.base import Tensors
+from mipl_runtime._internal.model import ModelFile
 
 
 class Binding(NamedTuple):

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mipl_runtime._internal.backends.native import on_gpu
-from mipl_runtime._internal.model_file import ModelFile
-from mipl_runtime._internal.prediction import Backend, Prediction
+from mipl_runtime._internal.model import Backend, ModelFile, Prediction
 
 _BAG_SIZE = 4
 _REPEATS = 5

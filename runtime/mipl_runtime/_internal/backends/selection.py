@@ -4,17 +4,15 @@ import warnings
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-from mipl_runtime._internal import batching, parity
 from mipl_runtime._internal.backends import cuda
-from mipl_runtime._internal.backends.engine import NotInstalledError, library
+from mipl_runtime._internal.backends.engine import NotInstalledError, tensorrt_library
 from mipl_runtime._internal.backends.graph import Executor, GraphBackend
 from mipl_runtime._internal.backends.native import NativeBackend, NotCoveredError
 from mipl_runtime._internal.backends.onnxruntime import CpuExecutor, CudaExecutor
 from mipl_runtime._internal.backends.routing import Router, measure_threshold
 from mipl_runtime._internal.backends.tensorrt import TensorrtExecutor
-from mipl_runtime._internal.errors import InputError, UnavailableError
-from mipl_runtime._internal.model_file import ModelFile
-from mipl_runtime._internal.prediction import Backend
+from mipl_runtime._internal.base import InputError, UnavailableError
+from mipl_runtime._internal.model import Backend, ModelFile, default_budget, measure_parity
 
 BackendName = Literal["auto", "native", "onnxruntime", "tensorrt"]
 DeviceName = Literal["auto", "cpu", "cuda"]
@@ -41,10 +39,10 @@ def open_backend(
             raise UnavailableError(
                 "TensorRT runs on an NVIDIA GPU only: use --device cuda, or another backend"
             )
-        library()
+        tensorrt_library()
     if device == "cuda":
         _require_gpu()
-    budget = budget or batching.default_budget(model.architecture, device)
+    budget = budget or default_budget(model.architecture, device)
     if name == "native":
         return NativeBackend(model, device, budget)
     executor: Executor
@@ -58,7 +56,7 @@ def open_backend(
 def open_checked(model: ModelFile, name: str, device: str, budget: int | None, engine: Path) -> Backend:
     """As `open_backend`, once it has passed the model's probes."""
     backend = open_backend(model, name, device, budget, engine)
-    difference = parity.measure(backend, model.probes)
+    difference = measure_parity(backend, model.probes)
     if not difference.allowed(model.precision):
         raise UnavailableError(
             f"{name} on {device} is off by {difference.largest:.1e} on the model's probe bags: "

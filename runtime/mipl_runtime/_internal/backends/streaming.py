@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mipl_runtime._internal.architecture import VARIANCE_FLOOR
-from mipl_runtime._internal.arrays import Mask, Tensors
-from mipl_runtime._internal.file_rows import Rows
-from mipl_runtime._internal.model_file import ModelFile
+from mipl_runtime._internal.bags import Rows
+from mipl_runtime._internal.base import Mask, Tensors
+from mipl_runtime._internal.model import VARIANCE_FLOOR, ModelFile
 
 Run = Callable[[tuple[str, ...], Iterable[Tensors]], Iterator[Tensors]]
 Doubles = NDArray[np.float64]

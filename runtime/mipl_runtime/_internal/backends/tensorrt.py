@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from mipl_runtime._internal import batching
-from mipl_runtime._internal.arrays import Tensors
 from mipl_runtime._internal.backends import engine
 from mipl_runtime._internal.backends.pipeline import Bindings, Pipeline
-from mipl_runtime._internal.errors import InputError, UnavailableError
-from mipl_runtime._internal.files import open_input, write_file
-from mipl_runtime._internal.model_file import ModelFile
+from mipl_runtime._internal.bags import Profile, batch_profiles
+from mipl_runtime._internal.base import InputError, Tensors, UnavailableError, open_input, write_file
+from mipl_runtime._internal.model import ModelFile
 
 
 def _require(succeeded: object, action: str) -> None:
@@ -27,7 +25,7 @@ def _require(succeeded: object, action: str) -> None:
 class _Context:
     """An engine at work on one stream, moved for each batch to the first profile that holds it."""
 
-    def __init__(self, loaded: Any, profiles: list[batching.Profile], stream: int) -> None:
+    def __init__(self, loaded: Any, profiles: list[Profile], stream: int) -> None:
         _require(loaded is not None, "load the engine")
         self._context = loaded.create_execution_context()
         _require(self._context is not None, "start the engine")
@@ -56,7 +54,7 @@ class TensorrtExecutor:
     def __init__(self, model: ModelFile, budget: int, cache: Path | bytes) -> None:
         self._model = model
         self._budget = engine.engine_budget(model, budget)
-        self._runtime = engine.library().Runtime(engine.logger())
+        self._runtime = engine.tensorrt_library().Runtime(engine.logger())
         self._pipeline = Pipeline(model)
         self._whole = self._start(self._load(cache))
 
@@ -81,7 +79,7 @@ class TensorrtExecutor:
         return self._start(self._runtime.deserialize_cuda_engine(plan))
 
     def _start(self, loaded: Any) -> _Context:
-        return _Context(loaded, batching.profiles(self._budget), self._pipeline.stream)
+        return _Context(loaded, batch_profiles(self._budget), self._pipeline.stream)
 
     def _load(self, cache: Path | bytes) -> Any:
         if isinstance(cache, bytes):

@@ -10,8 +10,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
-from mipl_runtime._internal.arrays import Floats
-from mipl_runtime._internal.errors import InputError, naming
+from mipl_runtime._internal.base import Floats, InputError, naming
 from mipl_runtime._internal.generators.colour import row_bag, sbn_bag
 from mipl_runtime._internal.generators.pixels import Bag, Values, read_pixels
 from mipl_runtime._internal.generators.segments import segment_bag
@@ -29,7 +28,7 @@ _FUNCTIONS: dict[str, Callable[..., Bag]] = {
 _WORTH_PROCESSES = 4 << 20  # bytes of image files; less is done before the processes would have started
 
 
-def generate(
+def generate_from_images(
     paths: Sequence[Path], generator: Generator, jobs: int | None, device: str, skip_bad: bool
 ) -> tuple[list[_Placed | InputError], Generator]:
     """A bag for each image, and the settings that make the same bags again. With `skip_bad`, an

@@ -10,7 +10,7 @@ import timm
 import torch
 from safetensors.torch import load_file
 
-from mipl_runtime._internal.errors import InputError, UnavailableError, first_line
+from mipl_runtime._internal.base import InputError, UnavailableError, first_line
 from mipl_runtime._internal.generators.pixels import Bag, Values, cell_centres, grid_centres
 from mipl_runtime._internal.generators.settings import Timm
 

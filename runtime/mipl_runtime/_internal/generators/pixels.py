@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from mipl_runtime._internal.errors import InputError, first_line
-from mipl_runtime._internal.files import open_input
+from mipl_runtime._internal.base import InputError, first_line, open_input
 
 Values = NDArray[np.floating]
 # Instances [n, d], and the (x, y) of each one's centre [n, 2] as shares of the image's width and height.

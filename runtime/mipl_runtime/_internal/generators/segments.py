@@ -6,8 +6,7 @@ from scipy.cluster.vq import vq
 from skimage.color import rgb2ycbcr
 from skimage.transform import resize_local_mean
 
-from mipl_runtime._internal.arrays import Indices
-from mipl_runtime._internal.errors import InputError
+from mipl_runtime._internal.base import Indices, InputError
 from mipl_runtime._internal.generators.pixels import Bag, Values, grid_centres
 from mipl_runtime._internal.generators.settings import KMeansSeg
 

@@ -10,7 +10,7 @@ import warnings
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
-from mipl_runtime._internal.errors import InputError
+from mipl_runtime._internal.base import InputError
 
 GeneratorName = Literal["row", "sbn", "kmeans", "sift", "timm"]
 

@@ -18,12 +18,11 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from mipl_runtime._internal.answers import Answers
-from mipl_runtime._internal.classifier import Classifier
-from mipl_runtime._internal.console import say
-from mipl_runtime._internal.errors import InputError, UnavailableError, first_line, needing
+from mipl_runtime._internal.backends import Classifier
+from mipl_runtime._internal.base import InputError, UnavailableError, first_line, needing, say
 from mipl_runtime._internal.inference.job import Job
 from mipl_runtime._internal.inference.pieces import Piece
-from mipl_runtime._internal.model_file import file_sha256
+from mipl_runtime._internal.model import file_sha256
 
 _MOST_ATTEMPTS = 3
 _CONNECT_SECONDS = 5

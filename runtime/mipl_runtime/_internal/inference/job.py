@@ -5,12 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mipl_runtime._internal.answers import Answers, answer
-from mipl_runtime._internal.classifier import Classifier
-from mipl_runtime._internal.errors import naming
-from mipl_runtime._internal.heat_maps import HeatMaps, file_stem
+from mipl_runtime._internal.answers import Answers, HeatMaps, answer, file_stem
+from mipl_runtime._internal.backends import Classifier
+from mipl_runtime._internal.bags import check_provenance
+from mipl_runtime._internal.base import naming
 from mipl_runtime._internal.inference.pieces import Piece
-from mipl_runtime._internal.provenance import check_provenance
 
 
 @dataclass(frozen=True)

@@ -10,19 +10,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mipl_runtime._internal import batching, feature_files
-from mipl_runtime._internal.arrays import Indices, convert_candidates
-from mipl_runtime._internal.bags import Bags, Skipped
-from mipl_runtime._internal.classifier import Classifier
-from mipl_runtime._internal.errors import InputError, naming
-from mipl_runtime._internal.from_files import CHUNK_VALUES
-from mipl_runtime._internal.readers import BAG_FILES, accept_bags, find_bags, read_bags
-from mipl_runtime._internal.readers.folder import list_feature_files
-from mipl_runtime._internal.readers.images import generate_bags, holds_images, locate_images
-from mipl_runtime._internal.readers.screening import no_bags, reason
+from mipl_runtime._internal.backends import CHUNK_VALUES, Classifier
+from mipl_runtime._internal.bags import FEATURE_SUFFIXES, Bags, Skipped, chunk_bags
+from mipl_runtime._internal.base import Indices, InputError, convert_candidates, naming
+from mipl_runtime._internal.readers import (
+    BAG_FILES,
+    accept_bags,
+    find_bags,
+    generate_bags,
+    holds_images,
+    list_feature_files,
+    locate_images,
+    no_bags,
+    read_bags,
+    reason,
+)
 
 if TYPE_CHECKING:
-    from mipl_runtime._internal.readers.sheet import Entry
+    from mipl_runtime._internal.readers import Entry
 
 _FEWEST_PIECES = 64  # of a source that is cut, so that workers finish at about the same time
 _MOST_IMAGES = 256
@@ -55,7 +60,7 @@ def open_inputs(paths: Sequence[Path], classifier: Classifier, reading: dict[str
                 f"{name}: its images are taken, not its bag files: list those instead", stacklevel=1
             )
         return Inputs(name, _image_pieces(name, paths, classifier, reading, cut), images=True)
-    if all(file.suffix.lower() in feature_files.SUFFIXES for file in files):
+    if all(file.suffix.lower() in FEATURE_SUFFIXES for file in files):
         return Inputs(name, _source_pieces(name, paths, classifier.classes, reading, cut))
     if "labels" in reading:
         raise InputError(f"{name}: --labels goes with one bag file or table, as several may share ids")
@@ -73,7 +78,7 @@ def _bag_files(path: Path) -> list[Path]:
 def _runs(ids: Sequence[str], offsets: Indices, most: int) -> Iterator[tuple[slice, dict[str, int]]]:
     """Runs of bags with at most `most` rows, each with its `Piece.earlier`."""
     seen: Counter[str] = Counter()
-    for run, _ in batching.chunks(offsets, min(most, -(-int(offsets[-1]) // _FEWEST_PIECES))):
+    for run, _ in chunk_bags(offsets, min(most, -(-int(offsets[-1]) // _FEWEST_PIECES))):
         names = [name.casefold() for name in ids[run]]
         yield run, {name: seen[name] for name in names if name in seen}
         seen.update(names)
@@ -115,7 +120,7 @@ def _image_pieces(
     folder, ids = locate_images(paths[0]) if len(paths) == 1 else (Path(), list(map(str, paths)))
     entries = None
     if "labels" in reading:
-        from mipl_runtime._internal.readers.sheet import read_sheet
+        from mipl_runtime._internal.readers import read_sheet
 
         entries = read_sheet(reading["labels"], ids)
     read = partial(
@@ -154,7 +159,7 @@ def _read_images(
     bags = generate_bags(folder, names, generator, jobs, device, "skip_bad" in reading)
     if entries is None or not bags:
         return bags
-    from mipl_runtime._internal.readers.sheet import annotate
+    from mipl_runtime._internal.readers import annotate
 
     with naming(reading["labels"]):
         return annotate(bags, entries, classes)

@@ -5,11 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mipl_runtime._internal.arrays import offsets_from_sizes
-from mipl_runtime._internal.bags import assemble
-from mipl_runtime._internal.errors import InputError
-from mipl_runtime._internal.feature_files import SUFFIXES, open_features
-from mipl_runtime._internal.file_rows import FileRows
+from mipl_runtime._internal.bags import FEATURE_SUFFIXES, FileRows, assemble, open_features
+from mipl_runtime._internal.base import InputError, offsets_from_sizes
 from mipl_runtime._internal.readers.screening import Found, Problems, common_width, reason
 
 _INNER_FOLDERS = ("h5_files", "pt_files", "features")  # CLAM's two, of which the first has coords; torchmil's
@@ -18,7 +15,7 @@ _TRIDENT_PREFIX = "features_"
 
 def list_feature_files(folder: Path) -> list[Path]:
     for place in (folder, *(folder / name for name in _INNER_FOLDERS)):
-        if files := sorted(path for path in place.glob("[!.]*") if path.suffix.lower() in SUFFIXES):
+        if files := sorted(path for path in place.glob("[!.]*") if path.suffix.lower() in FEATURE_SUFFIXES):
             return files
     return []
 

@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mipl_runtime._internal.arrays import offsets_from_sizes
 from mipl_runtime._internal.bags import Bags, Skipped
-from mipl_runtime._internal.errors import InputError, needing
-from mipl_runtime._internal.files import StrPath
+from mipl_runtime._internal.base import InputError, StrPath, needing, offsets_from_sizes
 from mipl_runtime._internal.readers.folder import list_feature_files
 from mipl_runtime._internal.readers.screening import no_bags
 
 if TYPE_CHECKING:
-    from mipl_runtime._internal.generators.settings import Generator
+    from mipl_runtime._internal.generators import Generator
 
 _SUFFIXES = {
     ".jpg",
@@ -127,16 +125,16 @@ def generate_bags(
     skip_bad: bool,
 ) -> Bags:
     """With `skip_bad`, there may be none."""
-    from mipl_runtime._internal.generators.settings import Generator, Timm, parse_generator
+    from mipl_runtime._internal.generators import Generator, Timm, parse_generator
 
     settings = generator if isinstance(generator, Generator) else parse_generator(generator)
     paths = [folder / name for name in names]
     if missing := [file for file in paths if not file.is_file()]:
         raise InputError(f"{missing[0]}: is missing, or is not a file")
     with needing("timm" if isinstance(settings, Timm) else "images"):
-        from mipl_runtime._internal.generators.generate import generate
+        from mipl_runtime._internal.generators import generate_from_images
 
-        made, settings = generate(paths, settings, jobs, device, skip_bad)
+        made, settings = generate_from_images(paths, settings, jobs, device, skip_bad)
     skipped = tuple(
         Skipped(index, names[index], str(bag))
         for index, bag in enumerate(made)

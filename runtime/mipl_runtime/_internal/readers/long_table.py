@@ -6,11 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mipl_runtime._internal.arrays import offsets_from_sizes
-from mipl_runtime._internal.bags import assemble
-from mipl_runtime._internal.errors import InputError, naming, needing
-from mipl_runtime._internal.files import open_input
-from mipl_runtime._internal.provenance import COLUMNS
+from mipl_runtime._internal.bags import COLUMNS, assemble
+from mipl_runtime._internal.base import InputError, naming, needing, offsets_from_sizes, open_input
 from mipl_runtime._internal.readers import roles, sheet, tables
 from mipl_runtime._internal.readers.screening import Found
 from mipl_runtime._internal.readers.tables import Table, find_column, plain

@@ -4,9 +4,17 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from mipl_runtime._internal import arrays, limits
 from mipl_runtime._internal.bags import UNKNOWN, assemble
-from mipl_runtime._internal.errors import InputError, first_line, naming, needing
+from mipl_runtime._internal.base import (
+    MAX_CLASSES,
+    Indices,
+    InputError,
+    as_integers,
+    check_declared,
+    first_line,
+    naming,
+    needing,
+)
 from mipl_runtime._internal.readers.screening import Found, Problems, pack
 
 _LAYOUT = "a cell array `data` with a row of instances, candidate labels and true label for each bag"
@@ -69,7 +77,7 @@ def _read_hdf5(file: BinaryIO, names: list[str]) -> dict[str, Any]:
         if node.attrs.get("MATLAB_empty"):
             return np.zeros((0, 0))
         total += node.nbytes
-        limits.check_declared([total], 1, held=True)
+        check_declared([total], 1, held=True)
         array = node[()].T
         if array.dtype == object and not nested:
             for index, reference in np.ndenumerate(array):
@@ -85,10 +93,8 @@ def _read_hdf5(file: BinaryIO, names: list[str]) -> dict[str, Any]:
         raise InputError(f"is a cut-off or damaged MATLAB 7.3 file ({first_line(error)})") from None
 
 
-def _class_numbers(cell: Any, name: str) -> arrays.Indices:
-    numbers = arrays.as_integers(np.ravel(cell), name, "[n]")
-    if ((numbers < 1) | (numbers > limits.MAX_CLASSES)).any():
-        raise InputError(
-            f"{name} must be class numbers from 1 to {limits.MAX_CLASSES}, not {numbers[:12].tolist()}"
-        )
+def _class_numbers(cell: Any, name: str) -> Indices:
+    numbers = as_integers(np.ravel(cell), name, "[n]")
+    if ((numbers < 1) | (numbers > MAX_CLASSES)).any():
+        raise InputError(f"{name} must be class numbers from 1 to {MAX_CLASSES}, not {numbers[:12].tolist()}")
     return numbers - 1

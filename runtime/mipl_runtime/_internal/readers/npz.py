@@ -14,9 +14,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from mipl_runtime._internal import limits
 from mipl_runtime._internal.bags import BAG_FILE_VERSION, OPTIONAL_ARRAYS, assemble
-from mipl_runtime._internal.errors import InputError, first_line, naming
+from mipl_runtime._internal.base import InputError, check_declared, first_line, naming
 from mipl_runtime._internal.readers.folder import read_feature_files
 from mipl_runtime._internal.readers.screening import Found, Problems, pack
 
@@ -40,7 +39,7 @@ def read_npz(file: BinaryIO) -> Found:
     """Packed arrays, a list of feature files, or else an array for each bag under its id."""
     with _opened(file) as (archive, members):
         if not members.keys() & {"instances", "offsets", "files"}:
-            limits.check_declared([sum(member.file_size for member in members.values())], 1, held=True)
+            check_declared([sum(member.file_size for member in members.values())], 1, held=True)
             content = {name: _read_array(archive, member) for name, member in members.items()}
             if (
                 not content
@@ -112,7 +111,7 @@ def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[An
             )
             raise InputError(f"{name!r} holds pickled Python objects, which are not read: {remedy}")
         with naming(repr(name)):
-            limits.check_declared(shape, dtype.itemsize, held=True)
+            check_declared(shape, dtype.itemsize, held=True)
         if math.prod(shape) * max(dtype.itemsize, 1) > member.file_size:
             raise InputError(f"{name!r} declares shape {list(shape)} but holds only {member.file_size} bytes")
         stream.seek(0)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from mipl_runtime._internal.errors import InputError
+from mipl_runtime._internal.base import InputError
 from mipl_runtime._internal.readers.tables import Table, find_column, plain
 
 FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}

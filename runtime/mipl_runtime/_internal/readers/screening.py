@@ -8,10 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mipl_runtime._internal import arrays, batching
-from mipl_runtime._internal.bags import Bags, Skipped, check
-from mipl_runtime._internal.errors import BagError, InputError, UnavailableError
-from mipl_runtime._internal.file_rows import FileRows
+from mipl_runtime._internal.bags import Bags, FileRows, Skipped, check_each_bag, chunk_bags
+from mipl_runtime._internal.base import (
+    BagError,
+    Indices,
+    InputError,
+    UnavailableError,
+    as_numbers,
+    convert_instances,
+    offsets_from_sizes,
+    piece_rows,
+)
 
 Problems = dict[str, str]  # by id: why a reader could not read that bag, which it leaves empty
 Found = tuple[Bags, Problems]  # what a reader returns, not yet checked
@@ -27,7 +34,7 @@ def common_width(shapes: dict[str, tuple[int, ...]], problems: Problems) -> int:
     return width
 
 
-def pack(ids: Sequence[str], cells: Sequence[Any], problems: Problems) -> tuple[NDArray[Any], arrays.Indices]:
+def pack(ids: Sequence[str], cells: Sequence[Any], problems: Problems) -> tuple[NDArray[Any], Indices]:
     """An array for each bag to packed instances and offsets."""
     read = {}
     for name, cell in zip(ids, cells, strict=True):
@@ -35,14 +42,14 @@ def pack(ids: Sequence[str], cells: Sequence[Any], problems: Problems) -> tuple[
             if np.size(cell) == 0:
                 problems[name] = "is empty"
             else:
-                read[name] = arrays.convert_instances(arrays.as_numbers(cell, "instances", "[n, d]"))
+                read[name] = convert_instances(as_numbers(cell, "instances", "[n, d]"))
         except InputError as error:
             problems[name] = f"cannot be read: {error}"
     nothing = np.empty(
         (0, common_width({name: bag.shape for name, bag in read.items()}, problems)), np.float32
     )
     parts = [nothing if name in problems else read[name] for name in ids]
-    return np.concatenate(parts), arrays.offsets_from_sizes([len(part) for part in parts])
+    return np.concatenate(parts), offsets_from_sizes([len(part) for part in parts])
 
 
 def reason(error: InputError) -> str:
@@ -55,7 +62,7 @@ def reason(error: InputError) -> str:
 def screen(bags: Bags, problems: Problems) -> Bags:
     """The sound bags, with the others in `skipped`. It reads every instance once."""
     reasons: dict[int, str] = {}
-    budget = arrays.piece_rows(bags.width)
+    budget = piece_rows(bags.width)
 
     def attempt(first: int, stop: int) -> None:
         try:
@@ -67,12 +74,12 @@ def screen(bags: Bags, problems: Problems) -> Bags:
                 attempt(first, (first + stop) // 2)
                 attempt((first + stop) // 2, stop)
 
-    for chunk, _ in batching.chunks(bags.offsets, budget):
+    for chunk, _ in chunk_bags(bags.offsets, budget):
         attempt(chunk.start, chunk.stop)
     return skip(bags, reasons)
 
 
-def kept_positions(count: int, skipped: Sequence[Skipped]) -> arrays.Indices:
+def kept_positions(count: int, skipped: Sequence[Skipped]) -> Indices:
     """Where `count` bags stood in the input, before `skipped` were taken out from among them."""
     return np.delete(np.arange(count + len(skipped)), [entry.position for entry in skipped])
 
@@ -98,7 +105,7 @@ def _check_run(bags: Bags, first: int, stop: int, budget: int) -> None:
     offsets = bags.offsets[first : stop + 1]
     rows = bags.instances[offsets[0] : offsets[-1]]
     candidates = None if bags.candidates is None else bags.candidates[first:stop]
-    check(Bags(rows, offsets - offsets[0], bags.ids[first:stop], candidates))
+    check_each_bag(Bags(rows, offsets - offsets[0], bags.ids[first:stop], candidates))
     if isinstance(rows, FileRows):
         for start in range(0, len(rows), budget):
             np.asarray(rows[start : start + budget])

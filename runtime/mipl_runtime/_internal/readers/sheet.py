@@ -10,10 +10,8 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from mipl_runtime._internal import limits
 from mipl_runtime._internal.bags import UNKNOWN, Bags, check_spelling
-from mipl_runtime._internal.errors import InputError, naming
-from mipl_runtime._internal.files import open_input
+from mipl_runtime._internal.base import MAX_CLASSES, InputError, check_limit, naming, open_input
 from mipl_runtime._internal.readers.roles import FLAGS, Roles, find_roles
 from mipl_runtime._internal.readers.tables import Table, clean, read_text_table
 
@@ -66,7 +64,7 @@ def annotate(bags: Bags, entries: dict[str, Entry], classes: Sequence[str] | Non
     truths = sorted({entry.label for entry in entries.values() if entry.label})
     if classes is None:
         check_learnable(entries.values())
-    limits.check_limit(len(used), limits.MAX_CLASSES, "classes")
+    check_limit(len(used), MAX_CLASSES, "classes")
     position = {clean(name): index for index, name in enumerate(classes or used)}
     if unknown := [name for name in (*used, *truths) if name not in position]:
         raise InputError(f"class {unknown[0]!r} is not one of the model's: {list(position)}")

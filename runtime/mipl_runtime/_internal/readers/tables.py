@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mipl_runtime._internal.arrays import Floats
-from mipl_runtime._internal.errors import InputError, first_line, needing
+from mipl_runtime._internal.base import Floats, InputError, first_line, needing
 
 with needing("cohort"):
     import pandas

@@ -1,1 +1,8 @@
-"""`mipl-serve`: a warm model behind the Open Inference Protocol. See docs/serving.md."""
+"""The HTTP server behind `mipl-serve`.
+
+`__init__.pyi` lists what other folders may import. Each name is loaded on first use.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

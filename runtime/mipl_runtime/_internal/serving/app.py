@@ -14,10 +14,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from mipl_runtime._internal.classifier import Classifier
-from mipl_runtime._internal.console import say
-from mipl_runtime._internal.errors import InputError, UnavailableError, first_line
-from mipl_runtime._internal.prediction import Prediction
+from mipl_runtime._internal.backends import Classifier
+from mipl_runtime._internal.base import InputError, UnavailableError, first_line, say
+from mipl_runtime._internal.model import Prediction
 from mipl_runtime._internal.serving import protocol
 from mipl_runtime._internal.serving.admission import Admission
 from mipl_runtime._internal.serving.batcher import Batcher, blank_request, measure_brief

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mipl_runtime._internal.classifier import Classifier
-from mipl_runtime._internal.prediction import Prediction
+from mipl_runtime._internal.backends import Classifier
+from mipl_runtime._internal.model import Prediction
 from mipl_runtime._internal.serving.protocol import Request
 
 _BATCH_VALUES = 1 << 22  # packing is a copy, which stops paying once a call has this much work

@@ -7,10 +7,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from mipl_runtime._internal import arrays
-from mipl_runtime._internal.arrays import Floats, Indices, Mask, Tensors
-from mipl_runtime._internal.errors import InputError, first_line
-from mipl_runtime._internal.prediction import Prediction
+from mipl_runtime._internal.base import Floats, Indices, InputError, Mask, Tensors, check_bags, first_line
+from mipl_runtime._internal.model import Prediction
 
 MODEL_VERSION = "1"
 JSON_LENGTH = "inference-header-content-length"  # the header that says where binary tensors begin
@@ -93,7 +91,7 @@ def decode_request(body: bytes, json_length: str | None, width: int, class_count
         raise InputError("the input instances is missing")
     instances = tensors["instances"]
     offsets = tensors.get("offsets", (0, len(instances) if instances.ndim else 0))
-    rows, bounds, mask = arrays.check_bags(instances, offsets, tensors.get("candidates"), width, class_count)
+    rows, bounds, mask = check_bags(instances, offsets, tensors.get("candidates"), width, class_count)
     if len(bounds) == 1:
         raise InputError("there are no bags")
     return Request(rows, bounds, mask, _wanted_outputs(message, mask is not None), message.id)

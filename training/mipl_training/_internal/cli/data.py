@@ -10,20 +10,29 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from mipl_runtime._internal.backends.selection import DeviceName
+from mipl_runtime._internal.backends import DeviceName
 from mipl_runtime._internal.bags import Bags
-from mipl_runtime._internal.console import aligned, printable, run_commands, say
-from mipl_runtime._internal.errors import InputError, naming
-from mipl_runtime._internal.generators.settings import GENERATORS, GeneratorName, make_generator
-from mipl_runtime._internal.options import DATA_HELP, READING, with_options
+from mipl_runtime._internal.base import InputError, aligned, naming, printable, say
+from mipl_runtime._internal.cli import DATA_HELP, READING, run_commands, with_options
+from mipl_runtime._internal.generators import GENERATORS, GeneratorName, make_generator
 from mipl_runtime._internal.readers import read_bags
-from mipl_training._internal import inspection
-from mipl_training._internal.datasets import kather, official, open_dataset
-from mipl_training._internal.datasets.candidates import Simulation, simulate_candidates
-from mipl_training._internal.datasets.dataset import data_folder
-from mipl_training._internal.datasets.folders import annotate_images, image_bags
-from mipl_training._internal.datasets.recipe import Recipe, benchmark_bags
-from mipl_training._internal.datasets.tables import read_instances
+from mipl_training._internal.datasets import (
+    KATHER_SETS,
+    OFFICIAL_SETS,
+    Recipe,
+    Simulation,
+    annotate_images,
+    benchmark_bags,
+    data_folder,
+    describe_bags,
+    doubts,
+    image_bags,
+    kather_status,
+    official_status,
+    open_dataset,
+    read_instances,
+    simulate_candidates,
+)
 
 _TAKE_SETTINGS: dict[str, type[Any]] = {**GENERATORS, "instances": Recipe}
 _SETTINGS_HELP = "\n".join(
@@ -38,11 +47,11 @@ def _list_sets() -> None:
     Example: mipl-data list
     """
     rows = [("name", "here", "content"), ("digits", "ready", "500 bags of digits, simulated candidates")]
-    for name, entry in official.SETS.items():
+    for name, entry in OFFICIAL_SETS.items():
         content = "{:,} bags, {:,} instances, {} features, {} classes".format(*entry.shape)
-        rows.append((name, official.status(name) or "no", f"official: {content}"))
-    for name in kather.SETS:
-        rows.append((name, kather.status(name) or "no", "Kather 2016 tiles, simulated candidates"))
+        rows.append((name, official_status(name) or "no", f"official: {content}"))
+    for name in KATHER_SETS:
+        rows.append((name, kather_status(name) or "no", "Kather 2016 tiles, simulated candidates"))
     print(aligned(rows))
     say(f"a set that is not here is downloaded into {data_folder().absolute()} on first use")
 
@@ -57,11 +66,11 @@ def inspect(
     """
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         bags = open_dataset(data, **reading, skip_bad=True).bags
-    facts = inspection.describe(bags)
+    facts = describe_bags(bags)
     problems = [
         *(f"bag {entry.id!r} cannot be used: {entry.reason}" for entry in bags.skipped),
         *(getattr(warning.message, "in_full", str(warning.message)) for warning in caught or ()),
-        *inspection.doubts(bags),
+        *doubts(bags),
     ]
     print(aligned([*facts.items(), ("problems", str(len(problems) or "none"))]))
     for problem in problems:

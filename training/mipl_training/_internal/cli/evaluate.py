@@ -6,13 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from mipl_runtime._internal.console import Version, run_command, say
-from mipl_runtime._internal.errors import InputError, naming
-from mipl_runtime._internal.options import DATA_HELP, report_skipped, with_reading
-from mipl_training._internal import defaults
+from mipl_runtime._internal.base import InputError, naming, say
+from mipl_runtime._internal.cli import DATA_HELP, Version, report_skipped, run_command, with_reading
 from mipl_training._internal.cli.options import Device, with_settings
 from mipl_training._internal.datasets import open_dataset
-from mipl_training._internal.evaluation.variants import parse_variant
+from mipl_training._internal.evaluation import parse_variant
+from mipl_training._internal.methods import METHODS, resolve_settings
 
 
 @with_settings
@@ -23,7 +22,7 @@ def evaluate(
         list[str] | None,
         typer.Option(
             metavar="METHOD",
-            help=f"One of {', '.join(defaults.METHODS)}. By default promipl. Repeat it to compare. "
+            help=f"One of {', '.join(METHODS)}. By default promipl. Repeat it to compare. "
             "A method may bring settings: promipl:entropy-weight=0,epochs=50.",
         ),
     ] = None,
@@ -49,24 +48,24 @@ def evaluate(
         dataset.split(splits)
         for variant in variants:
             with naming(dataset.name):
-                defaults.resolve(dataset.bags, dataset.name, **variant.chosen)
+                resolve_settings(dataset.bags, dataset.name, **variant.chosen)
 
-    from mipl_training._internal.devices import choose_device, describe
-    from mipl_training._internal.evaluation import protocol, report, summary
+    from mipl_training._internal.evaluation import evaluate_dataset, summarise, summary_table, write_report
+    from mipl_training._internal.fitting import choose_device, describe_device
 
     target = choose_device(device)
-    say(f"evaluating on {describe(target)}")
+    say(f"evaluating on {describe_device(target)}")
     results, failures = [], []
     for dataset in datasets:
-        records, failed = protocol.evaluate(dataset, variants, splits, target, out)
+        records, failed = evaluate_dataset(dataset, variants, splits, target, out)
         failures += failed
         for failure in failed:
             say(f"warning: {failure}")
         if records:
-            results.append(summary.summarise(dataset, variants, records))
-            print(report.table(results[-1]), end="\n\n", flush=True)
+            results.append(summarise(dataset, variants, records))
+            print(summary_table(results[-1]), end="\n\n", flush=True)
     if results:
-        report.write_report(results, failures, out)
+        write_report(results, failures, out)
         say(f"wrote {out / 'results.json'} and {out / 'report.html'}")
     if failures:
         raise InputError(

@@ -4,9 +4,9 @@ from typing import Annotated, get_type_hints
 
 import typer
 
-from mipl_runtime._internal.backends.selection import DeviceName
-from mipl_runtime._internal.options import with_options
-from mipl_training._internal.settings import Settings
+from mipl_runtime._internal.backends import DeviceName
+from mipl_runtime._internal.cli import with_options
+from mipl_training._internal.methods import Settings
 
 Device = Annotated[DeviceName, typer.Option(help="auto takes a CUDA GPU if torch sees one.")]
 

@@ -5,17 +5,21 @@ from typing import Annotated, Any
 
 import typer
 
-from mipl_runtime._internal.console import Version, run_command, say
-from mipl_runtime._internal.errors import InputError, naming
-from mipl_runtime._internal.file_rows import FileRows
-from mipl_runtime._internal.options import DATA_HELP, report_skipped, with_reading
-from mipl_runtime._internal.provenance import check_provenance
-from mipl_runtime._internal.readers import read_bags
-from mipl_runtime._internal.readers.screening import screen
-from mipl_training._internal import defaults, metrics, run_folder
+from mipl_runtime._internal.bags import FileRows, check_provenance
+from mipl_runtime._internal.base import InputError, naming, say
+from mipl_runtime._internal.cli import DATA_HELP, Version, report_skipped, run_command, with_reading
+from mipl_runtime._internal.readers import read_bags, screen
 from mipl_training._internal.cli.options import Device, with_settings
-from mipl_training._internal.datasets import open_dataset
-from mipl_training._internal.datasets.dataset import Parts, check_apart, draw_split
+from mipl_training._internal.datasets import Parts, check_apart, draw_split, open_dataset
+from mipl_training._internal.methods import ATTENTION_METHODS, METHODS, resolve_settings
+from mipl_training._internal.runs import (
+    MODEL_NAME,
+    claim_folder,
+    describe_scores,
+    link_newest,
+    new_folder,
+    unfinished_folder,
+)
 
 
 @with_settings
@@ -24,7 +28,7 @@ def train(
     data: Annotated[str, typer.Argument(help=f"{DATA_HELP} Or a named set.")] = "digits",
     method: Annotated[
         str | None,
-        typer.Option(help=f"One of {', '.join(defaults.METHODS)}. By default promipl.", show_default=False),
+        typer.Option(help=f"One of {', '.join(METHODS)}. By default promipl.", show_default=False),
     ] = None,
     split: Annotated[
         str | None,
@@ -56,27 +60,29 @@ def train(
     parts = _divide(data, split, test, calibrate, reading)
     training, held_out = parts.training, parts.test
     if resume:
-        folder = run_folder.unfinished_folder(data, out)
+        folder = unfinished_folder(data, out)
     else:
         with naming(data):
-            settings = defaults.resolve(training, data, **chosen)
+            settings = resolve_settings(training, data, **chosen)
 
-    from mipl_training._internal import devices, ranks, run
+    from mipl_training._internal.fitting import choose_device, describe_device, keep_freed_memory
+    from mipl_training._internal.runs import complete_run, resume_trainer, start_trainer
+    from mipl_training._internal.steps import joined_ranks
 
-    devices.keep_freed_memory()
-    with ranks.joined(devices.choose_device(device)) as (place, target):
+    keep_freed_memory()
+    with joined_ranks(choose_device(device)) as (place, target):
         if resume:
-            trainer = run.resume_trainer(folder, training, chosen, target, place)
+            trainer = resume_trainer(folder, training, chosen, target, place)
         else:
             with naming(data):
-                trainer = run.start_trainer(training, settings, target, place)
+                trainer = start_trainer(training, settings, target, place)
         if place.own > 0:  # the first rank alone speaks and writes
             trainer.run()
             return
         if not resume:
-            folder = run_folder.new_folder(data) if out is None else run_folder.claim_folder(out)
+            folder = new_folder(data) if out is None else claim_folder(out)
         method = trainer.settings.method
-        where = devices.describe(target) + (f", {place.size} ranks," if place.size > 1 else "")
+        where = describe_device(target) + (f", {place.size} ranks," if place.size > 1 else "")
         say(f"training {method} on {where} with {len(training):,} bags of {data}, split {split}")
         if trainer.model.architecture.channels:
             say("instances are taken as 28 x 28 images; if they are not, give --encoder features")
@@ -84,18 +90,14 @@ def train(
             "data": data,
             "split": split,
             "test": test and str(test),
-            "device": devices.describe(target),
+            "device": describe_device(target),
         }
-        scores = run.complete_run(trainer, parts, folder, record | {"ranks": place.size})
+        scores = complete_run(trainer, parts, folder, record | {"ranks": place.size})
     say(f"trained in {trainer.seconds:.1f} s; the run is in {folder}")
     if held_out is not None:
-        say(f"{len(held_out):,} held-out bags: {metrics.describe(scores)}")
-    if (
-        out is None
-        and run_folder.MODEL in run_folder.link_newest(folder)
-        and method in defaults.ATTENTION_METHODS
-    ):
-        say(f"next: mipl-export {run_folder.MODEL}")
+        say(f"{len(held_out):,} held-out bags: {describe_scores(scores)}")
+    if out is None and MODEL_NAME in link_newest(folder) and method in ATTENTION_METHODS:
+        say(f"next: mipl-export {MODEL_NAME}")
 
 
 def _divide(

@@ -6,9 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from mipl_runtime._internal.arrays import Indices, Mask
 from mipl_runtime._internal.bags import UNKNOWN, Bags
-from mipl_runtime._internal.errors import InputError
+from mipl_runtime._internal.base import Indices, InputError, Mask
 
 Simulation = Literal["uniform", "confusion"]
 

@@ -8,11 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mipl_runtime._internal.arrays import Indices, as_integers
 from mipl_runtime._internal.bags import Bags
-from mipl_runtime._internal.errors import InputError, naming
-from mipl_runtime._internal.files import open_input
-from mipl_runtime._internal.readers.mat import read_variables
+from mipl_runtime._internal.base import Indices, InputError, as_integers, naming, open_input
+from mipl_runtime._internal.readers import read_variables
 
 _TRAINING_SHARE = 0.7
 _COMPARED_ROWS = 100

@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mipl_runtime._internal.console import say
-from mipl_runtime._internal.errors import InputError, first_line
+from mipl_runtime._internal.base import InputError, first_line, say
 from mipl_training._internal.datasets.dataset import data_folder
 
 _TIMEOUT_SECONDS = 5

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mipl_runtime._internal.bags import UNKNOWN, Bags, check_spelling
-from mipl_runtime._internal.errors import InputError, naming
-from mipl_runtime._internal.generators.settings import Generator
-from mipl_runtime._internal.readers.images import find_images, read_images
+from mipl_runtime._internal.base import InputError, naming
+from mipl_runtime._internal.generators import Generator
+from mipl_runtime._internal.readers import find_images, read_images
 
 
 class _Annotation(NamedTuple):
@@ -72,7 +72,7 @@ def image_bags(
 
 
 def _from_sheet(path: Path, images: Sequence[str]) -> list[_Annotation]:
-    from mipl_runtime._internal.readers.sheet import check_learnable, read_sheet
+    from mipl_runtime._internal.readers import check_learnable, read_sheet
 
     entries = read_sheet(path, images)
     with naming(path):

@@ -7,12 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from mipl_runtime._internal.bags import Bags
-from mipl_runtime._internal.console import say
-from mipl_runtime._internal.errors import InputError
-from mipl_runtime._internal.generators.settings import Generator, KMeansSeg, Row, Sbn, Sift
-from mipl_runtime._internal.model_file import file_sha256
-from mipl_runtime._internal.readers import read_bags
-from mipl_runtime._internal.readers.images import find_images
+from mipl_runtime._internal.base import InputError, say
+from mipl_runtime._internal.generators import Generator, KMeansSeg, Row, Sbn, Sift
+from mipl_runtime._internal.model import file_sha256
+from mipl_runtime._internal.readers import find_images, read_bags
 from mipl_training._internal.datasets.candidates import simulate_candidates
 from mipl_training._internal.datasets.dataset import Dataset, data_folder
 from mipl_training._internal.datasets.download import extracted, fetch_archive
@@ -24,12 +22,12 @@ _SHA256 = "936d0b95ae0f04f1f7b18a2b7e8c55776c3e887d102f645bcee752d1a6626a32"
 _EMPTY_CLASS = "08_EMPTY"
 _FALSE_LABELS = 1.08  # as in CRC-MIPL, whose sets hold 2.08 labels on average
 
-SETS: dict[str, Generator] = {
+KATHER_SETS: dict[str, Generator] = {
     f"kather-{generator.name}": generator for generator in (Row(), Sbn(), KMeansSeg(), Sift())
 }
 
 
-def status(name: str) -> str | None:
+def kather_status(name: str) -> str | None:
     """What is at hand in the data folder, if anything."""
     archive = data_folder() / _ARCHIVE
     if _cache_path(name, _SHA256).is_file():
@@ -47,7 +45,7 @@ def open_kather(name: str) -> Dataset:
         digest = file_sha256(archive)
         cache = _cache_path(name, digest)
         if not cache.is_file():
-            _build(archive, SETS[name]).save(cache)
+            _build(archive, KATHER_SETS[name]).save(cache)
         if digest != _SHA256:
             warnings.warn(
                 f"{archive} is not the Kather 2016 archive (its SHA-256 starts {digest[:12]}, not {_SHA256[:12]}), "
@@ -60,7 +58,9 @@ def open_kather(name: str) -> Dataset:
 
 def _cache_path(name: str, archive_sha256: str) -> Path:
     """Named after what went into it, so that bags of another archive or other settings never stand in."""
-    key = hashlib.sha256(f"{archive_sha256} {SETS[name].to_json()} {_FALSE_LABELS}".encode()).hexdigest()
+    key = hashlib.sha256(
+        f"{archive_sha256} {KATHER_SETS[name].to_json()} {_FALSE_LABELS}".encode()
+    ).hexdigest()
     return data_folder() / f"{name}-{key[:12]}.npz"
 
 

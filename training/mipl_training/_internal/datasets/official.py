@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from mipl_runtime._internal.errors import InputError
+from mipl_runtime._internal.base import InputError
 from mipl_runtime._internal.readers import read_bags
 from mipl_training._internal.datasets.dataset import Dataset, data_folder, split_folder
 from mipl_training._internal.datasets.download import fetch_archive, unpack
@@ -39,7 +39,7 @@ def _benchmark(name: str, shape: Shape) -> dict[str, _OfficialSet]:
     }
 
 
-SETS = {
+OFFICIAL_SETS = {
     "crc-row": _crc("Row", 56000, 9),
     "crc-sbn": _crc("SBN", 63000, 15),
     "crc-kmeans": _crc("KMeansSeg", 30178, 6),
@@ -51,11 +51,11 @@ SETS = {
 }
 
 
-def status(name: str) -> str | None:
+def official_status(name: str) -> str | None:
     """What is at hand in the data folder, if anything."""
-    if _find_unpacked(SETS[name]):
+    if _find_unpacked(OFFICIAL_SETS[name]):
         return "ready"
-    return "archive" if (data_folder() / f"{SETS[name].archive}.zip").is_file() else None
+    return "archive" if (data_folder() / f"{OFFICIAL_SETS[name].archive}.zip").is_file() else None
 
 
 def _find_unpacked(entry: _OfficialSet) -> Path | None:
@@ -70,7 +70,7 @@ def _find_unpacked(entry: _OfficialSet) -> Path | None:
     named = [file for file in own if file.stem.lower().endswith(entry.variant)]
     if named or (len(own) == 1 and entry.family == "crc"):
         return (named or own)[0]
-    archives = {other.archive for other in SETS.values() if other.archive != entry.archive}
+    archives = {other.archive for other in OFFICIAL_SETS.values() if other.archive != entry.archive}
     pattern = re.compile(f"{entry.family}([_-]mipl)?[_-]{entry.variant}", re.IGNORECASE)
     for file in (*_bag_files(root, "*"), *_bag_files(root, "*/**/*")):
         if pattern.fullmatch(file.stem) and archives.isdisjoint(file.relative_to(root).parts):
@@ -89,7 +89,7 @@ def _bag_files(folder: Path, pattern: str) -> list[Path]:
 
 
 def open_official(name: str) -> Dataset:
-    entry = SETS[name]
+    entry = OFFICIAL_SETS[name]
     path = _find_unpacked(entry)
     if path is None:
         folder = unpack(fetch_archive(_BASE_ADDRESS, f"{entry.archive}.zip"))

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mipl_runtime._internal.arrays import Indices, Texts, as_numbers, offsets_from_sizes
 from mipl_runtime._internal.bags import Bags, check_spelling
-from mipl_runtime._internal.errors import InputError
+from mipl_runtime._internal.base import Indices, InputError, Texts, as_numbers, offsets_from_sizes
 
 
 @dataclass(frozen=True)

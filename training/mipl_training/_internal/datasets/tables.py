@@ -6,27 +6,30 @@ from pathlib import Path
 
 import numpy as np
 
-from mipl_runtime._internal.arrays import Texts, as_integers
-from mipl_runtime._internal.errors import InputError, naming
-from mipl_runtime._internal.files import open_input
-from mipl_runtime._internal.readers.npz import read_arrays
+from mipl_runtime._internal.base import InputError, Texts, as_integers, naming, open_input
+from mipl_runtime._internal.readers import read_arrays
 
 
 def read_instances(path: Path, exclude: Sequence[str]) -> tuple[np.ndarray, Texts]:
     """Instances [N, d] and their labels [N], from arrays of those names or from a table with a column `label`."""
     if path.suffix.lower() == ".npz":
         return _instance_arrays(path, exclude)
-    from mipl_runtime._internal.readers import roles, tables
+    from mipl_runtime._internal.readers import (
+        as_features,
+        read_text_table,
+        refuse_non_features,
+        require_column,
+    )
 
     open_input(path).close()
     with naming(path):
-        table = tables.read_text_table(path)
-        label, *others = (tables.require_column(table, name) for name in ("label", *exclude))
+        table = read_text_table(path)
+        label, *others = (require_column(table, name) for name in ("label", *exclude))
         features = table.drop(columns=[label, *others])
-        roles.refuse_non_features(features)
+        refuse_non_features(features)
         if (unlabelled := table[label] == "").any():
             raise InputError(f"row {unlabelled.idxmax()} has no label")
-        numbers = tables.as_features(features)
+        numbers = as_features(features)
         if not (finite := np.isfinite(numbers)).all():
             row, column = np.argwhere(~finite)[0]
             raise InputError(

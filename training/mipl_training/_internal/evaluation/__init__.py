@@ -1,1 +1,8 @@
-"""The protocol of repeated splits, its statistics and its report."""
+"""Comparing methods over splits, and the report.
+
+`__init__.pyi` lists what other folders may import. Each name is loaded on first use.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

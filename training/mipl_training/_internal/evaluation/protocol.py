@@ -10,20 +10,25 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from mipl_runtime._internal.console import printable, say
-from mipl_runtime._internal.errors import InputError, naming
-from mipl_runtime._internal.files import make_folder
-from mipl_training._internal import defaults, devices, metrics
-from mipl_training._internal.datasets.dataset import Dataset
+from mipl_runtime._internal.base import InputError, make_folder, naming, printable, say
+from mipl_training._internal.datasets import Dataset
 from mipl_training._internal.evaluation.side_by_side import Failure, Job, Outcome, run_jobs
 from mipl_training._internal.evaluation.variants import Variant
-from mipl_training._internal.run import fingerprint
-from mipl_training._internal.run_folder import write_json
+from mipl_training._internal.fitting import describe_device
+from mipl_training._internal.methods import own_settings, resolve_settings
+from mipl_training._internal.runs import (
+    confusion,
+    fingerprint,
+    labelled,
+    reliability,
+    score_predictions,
+    write_json,
+)
 
 _Record = dict[str, Any]  # one method on one split
 
 
-def evaluate(
+def evaluate_dataset(
     dataset: Dataset, variants: list[Variant], split_count: int, device: torch.device, folder: Path
 ) -> tuple[dict[str, list[_Record]], list[str]]:
     """The records, by split, of each variant that finished all its splits, and a line for each run that failed."""
@@ -35,7 +40,7 @@ def evaluate(
     for variant in variants:
         for index, (training, test) in enumerate(splits):
             with naming(dataset.name):
-                settings = defaults.resolve(training, dataset.name, **variant.chosen)
+                settings = resolve_settings(training, dataset.name, **variant.chosen)
             causes = (keys[index], asdict(settings), device.type, release)  # a change in any trains afresh
             digest = hashlib.sha256(repr(causes).encode()).hexdigest()
             path = folder / "splits" / f"{variant.method}-{index + 1}-{digest[:16]}.json"
@@ -68,14 +73,14 @@ def evaluate(
 
 
 def _record(job: Job, outcome: Outcome, device: torch.device) -> _Record:
-    probabilities, labels = metrics.labelled(outcome.probabilities, job.test)
+    probabilities, labels = labelled(outcome.probabilities, job.test)
     return {
-        **metrics.score(outcome.probabilities, job.test),
+        **score_predictions(outcome.probabilities, job.test),
         "seconds": outcome.seconds,
-        "device": devices.describe(device),
-        "settings": defaults.own_settings(job.settings),
-        "reliability": metrics.reliability(probabilities, labels).tolist(),
-        "confusion": metrics.confusion(probabilities, labels).tolist(),
+        "device": describe_device(device),
+        "settings": own_settings(job.settings),
+        "reliability": reliability(probabilities, labels).tolist(),
+        "confusion": confusion(probabilities, labels).tolist(),
         "trace": outcome.trace,
     }
 

@@ -9,16 +9,15 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from mipl_runtime._internal.console import aligned, printable
-from mipl_runtime._internal.files import write_file
+from mipl_runtime._internal.base import aligned, printable, write_file
 from mipl_training._internal.evaluation import figures
 from mipl_training._internal.evaluation.summary import SIGNIFICANCE, DatasetResult
-from mipl_training._internal.run_folder import write_json
+from mipl_training._internal.runs import write_json
 
 _RESULTS_VERSION = 1
 
 
-def table(result: DatasetResult) -> str:
+def summary_table(result: DatasetResult) -> str:
     names = (
         ["accuracy", "calibration_error"] if result.labelled else ["candidate_likelihood", "candidate_rate"]
     )

@@ -7,14 +7,11 @@ from typing import Any, NamedTuple
 import joblib
 import torch
 
-from mipl_runtime._internal.arrays import Floats
 from mipl_runtime._internal.bags import Bags, naming_bags
-from mipl_runtime._internal.errors import InputError
-from mipl_training._internal.checkpoint import Checkpoint
-from mipl_training._internal.devices import keep_freed_memory
+from mipl_runtime._internal.base import Floats, InputError
 from mipl_training._internal.evaluation.trace import Generative, Trace
-from mipl_training._internal.settings import Settings
-from mipl_training._internal.trainer import Trainer
+from mipl_training._internal.fitting import Checkpoint, Trainer, keep_freed_memory
+from mipl_training._internal.methods import Settings
 
 _GPU_MEMORY_SHARE = 0.25  # for the bags of the runs in flight; the rest is for their activations
 _GPU_STREAMS = 10

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from mipl_training._internal.datasets.dataset import Dataset
+from mipl_training._internal.datasets import Dataset
 from mipl_training._internal.evaluation.variants import Variant
-from mipl_training._internal.metrics import SCORE_NAMES
+from mipl_training._internal.runs import SCORE_NAMES
 
 SIGNIFICANCE = 0.05
 

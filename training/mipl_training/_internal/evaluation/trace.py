@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 
 from mipl_runtime._internal.bags import UNKNOWN, Bags
-from mipl_training._internal import metrics
-from mipl_training._internal.checkpoint import Checkpoint
-from mipl_training._internal.devices import repeatable
-from mipl_training._internal.methods.model import BagState
+from mipl_training._internal.fitting import Checkpoint, Trainer, repeatable
+from mipl_training._internal.methods import BagState
+from mipl_training._internal.runs import score_predictions
 from mipl_training._internal.steps import in_chunks
-from mipl_training._internal.trainer import Trainer
 
 _BINS = 40
 _SNAPSHOTS = (0.0, 0.1, 0.4, 1.0)  # shares of the run
@@ -33,7 +31,7 @@ class Trace:
         trainer, test = self._trainer, self._test
         if test.labels is not None:
             probabilities = Checkpoint(trainer.model, ()).predict(test.instances, test.offsets).probabilities
-            self.content["accuracy"].append(metrics.score(probabilities, test)["accuracy"])
+            self.content["accuracy"].append(score_predictions(probabilities, test)["accuracy"])
         if trainer.epoch in [max(1, round(share * trainer.settings.epochs)) for share in _SNAPSHOTS]:
             with torch.no_grad(), repeatable():
                 self.content["labels"][str(trainer.epoch)] = self._label_histograms()

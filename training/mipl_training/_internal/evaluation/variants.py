@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
-from mipl_runtime._internal.errors import InputError
-from mipl_training._internal.defaults import check_method
-from mipl_training._internal.settings import Settings
+from mipl_runtime._internal.base import InputError
+from mipl_training._internal.methods import Settings, check_method
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,8 @@
-"""One `Model` class for each method."""
+"""The methods, each with its network, its loss and its settings.
 
-from importlib import import_module
+`__init__.pyi` lists what other folders may import. Each name is loaded on first use.
+"""
 
-from mipl_training._internal.methods.model import Model
+import lazy_loader
 
-# By module, so that a method's libraries are needed only when it is used.
-_CLASSES = {
-    "promipl": "promipl.Promipl",
-    "promipl-plus": "promipl_plus.PromiplPlus",
-    "promipl-paper": "promipl_paper.PromiplPaper",
-    "demipl": "released.Demipl",
-    "elimipl": "released.Elimipl",
-    "miplma": "released.Miplma",
-    "cdl": "released.Cdl",
-    "fastmipl": "fastmipl.Fastmipl",
-    "miplgp": "miplgp.Miplgp",
-    "proden": "linear.Proden",
-    "rc": "linear.Rc",
-    "lws": "linear.Lws",
-    "cavl": "linear.Cavl",
-    "pl-aggd": "pl_aggd.PlAggd",
-}
-
-
-def model_class(method: str) -> type[Model]:
-    module, name = _CLASSES[method.removesuffix("-mean").removesuffix("-maxmin")].split(".")
-    found: type[Model] = getattr(import_module(f"{__name__}.{module}"), name)
-    return found
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

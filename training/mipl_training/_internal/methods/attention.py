@@ -5,13 +5,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mipl_ext.ops import attention_pool
-from mipl_runtime._internal.architecture import Architecture
 from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.model import Architecture
 from mipl_training._internal.methods.encoder import InstanceEncoder
 from mipl_training._internal.methods.model import BagState, Model
 from mipl_training._internal.methods.normalisation import Bias
-from mipl_training._internal.noise import Noise
-from mipl_training._internal.settings import Settings
+from mipl_training._internal.methods.settings import Settings
+from mipl_training._internal.steps import Noise
 
 _START_TEMPERATURE = 5.0
 _TEMPERATURE_FALL = 0.95

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mipl_runtime._internal.architecture import IMAGE_SIDE, Architecture
-from mipl_runtime._internal.file_rows import Rows
-from mipl_training._internal.noise import Noise
+from mipl_runtime._internal.bags import Rows
+from mipl_runtime._internal.model import IMAGE_SIDE, Architecture
+from mipl_training._internal.steps import Noise
 
 _KERNEL = 5
 _FINAL_SIDE = 4  # 28 -> 24 -> 12 -> 8 -> 4, by two rounds of convolution and pooling

@@ -7,15 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from mipl_ext.ops import attention_pool
-from mipl_runtime._internal.architecture import Architecture
 from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.model import Architecture
 from mipl_training._internal.methods.attention import AttentionModel, LinearScorer
 from mipl_training._internal.methods.model import normalised
 from mipl_training._internal.methods.normalisation import StoredAffine
 from mipl_training._internal.methods.released import CHANNELS
-from mipl_training._internal.noise import Noise
-from mipl_training._internal.settings import Settings
-from mipl_training._internal.steps import Step, in_chunks
+from mipl_training._internal.methods.settings import Settings
+from mipl_training._internal.steps import Noise, Step, in_chunks
 
 _LAYERS = {"sival": (512, 1024, 256), "crc-sift": (1024, 512, 64)}
 _EPSILON = 1e-8

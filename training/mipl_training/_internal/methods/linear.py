@@ -3,12 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from mipl_runtime._internal.architecture import Architecture
+from mipl_runtime._internal.model import Architecture
 from mipl_training._internal.methods.model import cross_entropy, within
 from mipl_training._internal.methods.reduced import ReducedModel
-from mipl_training._internal.noise import Noise
-from mipl_training._internal.settings import Settings
-from mipl_training._internal.steps import Step
+from mipl_training._internal.methods.settings import Settings
+from mipl_training._internal.steps import Noise, Step
 
 _HALVING_EPOCHS = 50
 

@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mipl_runtime._internal.architecture import Architecture
 from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.model import Architecture
 from mipl_training._internal.methods.encoder import Scaling
 from mipl_training._internal.methods.model import BagState, Model, normalised
-from mipl_training._internal.noise import Noise
-from mipl_training._internal.settings import Settings
-from mipl_training._internal.steps import Step
+from mipl_training._internal.methods.settings import Settings
+from mipl_training._internal.steps import Noise, Step
 
 with warnings.catch_warnings(
     action="ignore"

@@ -6,12 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from mipl_runtime._internal.architecture import Architecture
 from mipl_runtime._internal.bags import Bags
-from mipl_training._internal.noise import Noise
-from mipl_training._internal.ranks import ALONE, Ranks
-from mipl_training._internal.settings import Settings
-from mipl_training._internal.steps import Step
+from mipl_runtime._internal.model import Architecture
+from mipl_training._internal.methods.settings import Settings
+from mipl_training._internal.steps import ALONE, Noise, Ranks, Step
 
 MASKED = -1e9  # a finite stand-in for -inf, with which an entropy would be 0 * inf
 

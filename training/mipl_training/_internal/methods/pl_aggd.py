@@ -10,8 +10,7 @@ from torch import Tensor
 from mipl_runtime._internal.bags import Bags
 from mipl_training._internal.methods.model import normalised
 from mipl_training._internal.methods.reduced import ReducedModel
-from mipl_training._internal.noise import Noise
-from mipl_training._internal.steps import Step
+from mipl_training._internal.steps import Noise, Step
 
 _NEIGHBOURS = 10
 _RIDGE = 0.05  # gamma; lambda and mu are 1

@@ -7,13 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mipl_runtime._internal.architecture import Architecture
+from mipl_runtime._internal.model import Architecture
 from mipl_training._internal.methods.attention import AttentionModel
 from mipl_training._internal.methods.model import MASKED, BagState
 from mipl_training._internal.methods.normalisation import BatchNormalisation
-from mipl_training._internal.noise import Noise
-from mipl_training._internal.settings import Settings
-from mipl_training._internal.steps import Step
+from mipl_training._internal.methods.settings import Settings
+from mipl_training._internal.steps import Noise, Step
 
 _CHANNELS = (16, 32)
 _HIDDEN_WIDTH = 64

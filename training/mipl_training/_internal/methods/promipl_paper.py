@@ -5,12 +5,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from mipl_runtime._internal.architecture import Architecture
+from mipl_runtime._internal.model import Architecture
 from mipl_training._internal.methods.model import BagState, cross_entropy, normalised
 from mipl_training._internal.methods.released import ReleasedModel
-from mipl_training._internal.noise import Noise
-from mipl_training._internal.settings import Settings
-from mipl_training._internal.steps import Step
+from mipl_training._internal.methods.settings import Settings
+from mipl_training._internal.steps import Noise, Step
 
 _SHARPNESS = 1.5  # of the relaxed Bernoulli draw
 _EDGE = 1e-6  # keeps logarithms finite where q is 0 or 1

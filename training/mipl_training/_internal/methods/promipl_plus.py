@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mipl_runtime._internal.architecture import IMAGE_SIDE, Architecture
 from mipl_runtime._internal.bags import Bags
-from mipl_training._internal.datasets.dataset import draw_split
+from mipl_runtime._internal.model import IMAGE_SIDE, Architecture
+from mipl_training._internal.datasets import draw_split
 from mipl_training._internal.methods.model import MASKED, BagState, cross_entropy, normalised
 from mipl_training._internal.methods.promipl import Promipl
-from mipl_training._internal.noise import Noise
-from mipl_training._internal.settings import Settings
-from mipl_training._internal.steps import Step, in_chunks
+from mipl_training._internal.methods.settings import Settings
+from mipl_training._internal.steps import Noise, Step, in_chunks
 
 _FIRST_CYCLE = 0.7  # of the epochs
 _SHARPENING_START = 0.45  # of the epochs; late, so that every class has been found by then

@@ -7,13 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mipl_runtime._internal.architecture import Architecture
 from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.model import Architecture
 from mipl_training._internal.methods.attention import AttentionModel
 from mipl_training._internal.methods.model import BagState, cross_entropy, within
-from mipl_training._internal.noise import Noise
-from mipl_training._internal.settings import Settings
-from mipl_training._internal.steps import Step, bags_per_step
+from mipl_training._internal.methods.settings import Settings
+from mipl_training._internal.steps import Noise, Step, bags_per_step
 
 CHANNELS = (20, 50)
 

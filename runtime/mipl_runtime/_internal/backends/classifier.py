@@ -1,0 +1,77 @@
+"""The public way to run an exported model."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+
+from mipl_runtime._internal.backends.from_disk import predict_from_files
+from mipl_runtime._internal.backends.selection import Selection, check_choices, select
+from mipl_runtime._internal.bags import FileRows
+from mipl_runtime._internal.base import Mask, StrPath, naming
+from mipl_runtime._internal.model import ModelFile, Prediction, conformal_sets
+
+
+class Classifier:
+    """An exported model, ready to run. Make one with `Classifier.load`; it is safe to share between threads."""
+
+    def __init__(self, model: ModelFile, selection: Selection, streaming: Callable[[], Selection]) -> None:
+        self.classes: tuple[str, ...] = model.classes
+        self.width: int = model.architecture.width
+        self.precision: str = model.precision
+        self.checkpoint_sha256: str = model.checkpoint_sha256
+        self.generator: str | None = model.generator
+        self.extractor: str | None = model.extractor
+        self.backends: dict[str, str] = selection.names  # by device, such as {"cpu": "native"}
+        self._predict = selection.backend.predict
+        self._streaming = cache(streaming)
+        self._calibration = model.calibration
+
+    @classmethod
+    def load(
+        cls, path: StrPath, *, backend: str = "auto", device: str = "auto", max_instances: int | None = None
+    ) -> "Classifier":
+        """Open `model.onnx`, and check the backend against the PyTorch results that the file carries.
+
+        `backend` is "auto", "native", "onnxruntime" or "tensorrt", and `device` is "auto", "cpu" or "cuda".
+        One that is named and missing is an `InputError`, never replaced by another. `max_instances` bounds
+        the instances in flight, and so the working memory; a larger bag is streamed.
+        """
+        check_choices(backend, device, max_instances)
+        path = Path(path)
+        model = ModelFile.read(path)
+        with naming(path):
+            open_named = partial(
+                select, model, device=device, budget=max_instances, engine=path.with_suffix(".engine")
+            )
+            selection = open_named(backend)
+        # The native backend takes a bag whole, so under "auto" another streams those too large to read at once.
+        whole = backend == "auto" and "native" in selection.names.values()
+        return cls(model, selection, partial(open_named, "onnxruntime") if whole else lambda: selection)
+
+    def predict(
+        self,
+        instances: ArrayLike,
+        offsets: ArrayLike,
+        *,
+        candidates: ArrayLike | None = None,
+        attention: bool = False,
+    ) -> Prediction:
+        """Classify the bags `instances[offsets[i]:offsets[i + 1]]`. Bad input raises `InputError`.
+
+        `instances` is [N, width] and `offsets` is [B + 1]. With `candidates` [B, k], flags in the order of
+        `classes`, the result has a posterior. Contiguous float32 instances are used without a copy.
+        """
+        if type(instances) is FileRows:
+            return predict_from_files(self._predict, self._stream, instances, offsets, candidates, attention)
+        return self._predict(instances, offsets, candidates, attention)
+
+    def label_sets(self, probabilities: ArrayLike, coverage: float) -> Mask:
+        """[B, k] flags: sets that hold the true class for at least `coverage` of bags like the calibration bags."""
+        return conformal_sets(probabilities, self._calibration, coverage)
+
+    def _stream(
+        self, rows: FileRows, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
+    ) -> Prediction:
+        return self._streaming().backend.predict(rows, offsets, candidates, attention)

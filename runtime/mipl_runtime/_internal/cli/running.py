@@ -1,0 +1,78 @@
+"""What every command shares: `--version`, one line for a failure, and exit codes."""
+
+import atexit
+import gc
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from mipl_runtime._internal.base import InputError, missing_extra, say
+
+_TRAIN_EXTRA = {"torch", "sklearn", "pooch", "tqdm", "gpytorch", "joblib", "matplotlib", "jinja2"}
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"promipl {version('promipl')}")
+        raise typer.Exit
+
+
+Version = Annotated[
+    bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+]
+
+
+def run_command(command: Callable[..., None]) -> None:
+    """Parse the command line for `command` and run it. Bad input exits with 2."""
+    app = _new_app()
+    app.command()(command)
+    _run(app)
+
+
+def run_commands(summary: str, commands: dict[str, Callable[..., None]]) -> None:
+    """As `run_command`, for a program whose first argument names one of `commands`."""
+
+    def program(version: Version = False) -> None:
+        pass
+
+    app = _new_app()
+    app.callback(help=summary, no_args_is_help=True)(program)
+    for name, command in commands.items():
+        app.command(name)(command)
+    _run(app)
+
+
+def _new_app() -> typer.Typer:
+    return typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _run(app: typer.Typer) -> None:
+    atexit.register(gc.freeze)  # spares a last collection of objects that the process is about to lose anyway
+    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+    try:
+        try:
+            app()
+        finally:
+            sys.stdout.flush()
+    except InputError as error:
+        failure = str(error)
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAIN_EXTRA:
+            raise
+        failure = missing_extra(error.name, "train")
+    except MemoryError:
+        failure = "there is not enough memory for these bags"
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python tries again at exit, and complains
+        if isinstance(error, BrokenPipeError):
+            sys.exit(128 + signal.SIGPIPE)
+        failure = f"{error.filename or 'standard output'}: {error.strerror}"
+    say(f"error: {failure}")
+    sys.exit(2)

@@ -1,0 +1,29 @@
+from .generate import generate_from_images
+from .settings import (
+    GENERATORS,
+    Generator,
+    GeneratorName,
+    KMeansSeg,
+    Row,
+    Sbn,
+    Sift,
+    Timm,
+    check_same_generator,
+    make_generator,
+    parse_generator,
+)
+
+__all__ = [
+    "GENERATORS",
+    "Generator",
+    "GeneratorName",
+    "KMeansSeg",
+    "Row",
+    "Sbn",
+    "Sift",
+    "Timm",
+    "check_same_generator",
+    "generate_from_images",
+    "make_generator",
+    "parse_generator",
+]

@@ -1,0 +1,181 @@
+"""What `mipl-infer` says beyond a label, in each output format."""
+
+import csv
+import io
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+from mipl_export._internal.export import convert
+from mipl_runtime import Bags, InputError
+from mipl_runtime._internal.answers.heat_maps import rasterise
+from mipl_runtime._internal.model import calibration_scores, conformal_sets
+from mipl_runtime._internal.model.conformal import threshold
+from tests.support import CLASSES, make_bags, write_cohort, write_h5
+
+BAGS = make_bags(12, seed=3, sizes=(2, 8))
+CALIBRATION = tuple(np.linspace(0, 4, 19))
+
+
+@pytest.fixture
+def checkpoint(exported, command):
+    checkpoint = replace(exported("class-wise")[0], calibration=CALIBRATION, extractor="uni")
+    Path("model.onnx").write_bytes(convert(checkpoint).to_bytes())
+    return checkpoint
+
+
+def spoiled():
+    """Bag 1 is empty, bag 4 has NaN, bag 5 overflows, and bag 7 has no candidates."""
+    instances, offsets, candidates = BAGS.instances.copy(), BAGS.offsets.copy(), BAGS.candidates.copy()
+    offsets[2], instances[offsets[4]], instances[offsets[5]], candidates[7] = offsets[1], np.nan, 3e38, False
+    candidates[0] = np.arange(4) == (BAGS.labels[0] + 1) % 4
+    np.savez(
+        "bags.npz", instances=instances, offsets=offsets, candidates=candidates, ids=BAGS.ids, classes=CLASSES
+    )
+    return candidates
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "npz"])
+def test_every_format_holds_the_same_answers(checkpoint, command, suffix):
+    candidates, good = spoiled(), [0, 3, 6, 8, 9, 10, 11]
+    assert "bags.npz: bag 'bag-001' is empty" in command("mipl-infer", "bags.npz").refusal()
+    finished = command(
+        "mipl-infer", "bags.npz", "--skip-bad", "--explain", "--coverage", 0.9, "-o", f"out.{suffix}"
+    )
+    assert "skipped bag 'bag-005': overflows" in finished.err
+    if suffix == "npz":
+        columns = dict(np.load("out.npz"))
+        sets = [columns["classes"][flags].tolist() for flags in columns["label_set"][good]]
+        tops = [row[row >= 0].tolist() for row in columns["top_instances"][good]]
+    else:
+        reader = {"csv": pandas.read_csv, "parquet": pandas.read_parquet}.get(suffix)
+        table = (
+            reader(f"out.{suffix}")
+            if reader
+            else pandas.DataFrame(map(json.loads, Path("out.jsonl").read_text().splitlines()))
+        )
+        columns = {name: table[name].to_numpy() for name in table} | {
+            "error": table["error"].fillna("").to_numpy()
+        }
+        for name, prefix in (("probabilities", "p_"), ("posterior", "q_")):
+            columns[name] = table[[prefix + label for label in CLASSES]].to_numpy()
+        sets, tops = (
+            [cell.split(";") if suffix == "csv" else list(cell) for cell in columns[name][good]]
+            for name in ("label_set", "top_instances")
+        )
+
+    sound = BAGS.select(good)
+    expected = checkpoint.predict(sound.instances, sound.offsets, candidates=candidates[good], attention=True)
+    assert columns["id"].tolist() == BAGS.ids.tolist()
+    reasons = {bag: reason[:12] for bag, reason in enumerate(columns["error"]) if reason}
+    assert reasons == {1: "is empty", 4: "has NaN in i", 5: "overflows th", 7: "has an empty"}
+    assert np.isnan(columns["probabilities"][list(reasons)]).all()
+    assert_allclose(columns["probabilities"][good], expected.probabilities, atol=1e-5)
+    assert_allclose(columns["posterior"][good], expected.posterior, atol=1e-5)
+    assert_array_equal(columns["candidate"][good], np.array(CLASSES)[expected.posterior.argmax(axis=1)])
+    assert list(columns["doubted"][good]) == [True] + [False] * 6
+    assert sets == [
+        np.array(CLASSES)[row >= np.exp(-CALIBRATION[17])].tolist() for row in expected.probabilities
+    ]
+    for top, weights, label in zip(
+        tops, np.split(expected.attention, sound.offsets[1:-1]), expected.labels, strict=True
+    ):
+        assert list(map(int, top)) == np.argsort(-weights[:, label])[:5].tolist()
+
+
+def test_a_folder_and_a_sheet_give_posteriors_accuracy_and_heat_maps(checkpoint, command):
+    write_cohort(BAGS.select(range(3)), Path("cohort"), extractor="conch")
+    Path("sheet.csv").write_text(
+        f"id,candidates,label\nbag-001.svs,tumour;mucosa,{CLASSES[BAGS.labels[1]]}\n"
+    )
+    finished = command("mipl-infer", "cohort", "--labels", "sheet.csv", "--explain")
+    unlisted, listed, _ = csv.DictReader(io.StringIO(finished.out))
+    assert float(unlisted["q_stroma"]) == pytest.approx(float(unlisted["p_stroma"]), abs=1e-6)
+    assert float(listed["q_tumour"]) + float(listed["q_mucosa"]) == pytest.approx(1)
+    assert "come from conch, but the model was trained on uni" in finished.err
+    assert "accuracy 1.0000 on the 1 bags with a true label" in finished.err
+    assert Image.open("heat-maps/bag-002.png").format == "PNG"
+
+
+def test_heat_maps_stay_in_their_folder(checkpoint, command):
+    bags = BAGS.select(range(4))
+    replace(bags, ids=np.array(["../up", "a", "A", "é" * 300]), coords=bags.instances[:, :2]).save("bags.npz")
+    assert "wrote 4 heat maps" in command("mipl-infer", "bags.npz", "--explain", "--heat-maps", "maps").err
+    assert [path.parent.name for path in Path().rglob("*.png")] == ["maps"] * 4
+
+
+def test_bad_coords_cost_a_bag_its_picture_only(checkpoint, command):
+    write_cohort(BAGS.select([0]), Path("cohort"))
+    write_h5("cohort/odd.h5", features=BAGS.instances[:5], coords=np.zeros((4, 2)))
+    finished = command("mipl-infer", "cohort", "--explain")
+    assert (len(finished.out.splitlines()), "wrote 1 heat maps" in finished.err) == (3, True)
+    assert "odd.h5: has coords of shape [4, 2] for 5 instances" in finished.err
+    assert "has coords of shape" in command("mipl-data", "inspect", "cohort").out
+
+
+def test_results_are_not_written_through_a_runs_link(checkpoint, command):
+    for name in ("held-out.npz", "mine.npz"):
+        BAGS.save(name)
+    Path("bags.npz").symlink_to("held-out.npz")
+    assert "is a link" in command("mipl-infer", "mine.npz", "-o", "bags.npz").refusal()
+
+
+def test_weights_are_drawn_where_their_tiles_lie():
+    grid, side = rasterise(
+        np.array([[1000, 500], [1256, 500], [1512, 756], [1256, 500]]), np.float32([1, 2, 3, 4])
+    )
+    assert side == 256
+    assert_array_equal(grid, [[1, 4, np.nan], [np.nan, np.nan, 3]])
+
+
+def test_a_table_with_its_columns_in_another_order_is_refused(checkpoint, command):
+    Path("model.onnx").write_bytes(
+        convert(replace(checkpoint, extractor="columns a, b, c, d, e, f")).to_bytes()
+    )
+    Path("table.csv").write_text("bag,b,a,c,d,e,f\n1,1,2,3,4,5,6\n")
+    assert "in another order" in command("mipl-infer", "table.csv", "--bag-column", "bag").refusal()
+
+
+def test_calibration_scores_by_hand():
+    candidates = [[1, 1, 0], [1, 1, 0], [0, 1, 1]]
+    bags = Bags.from_arrays(np.ones((3, 1)), range(4), candidates=candidates, labels=[0, -1, 0])
+    scores = calibration_scores(np.float32([[0.5, 0.25, 0.25], [0.5, 0.125, 0.375], [0.25, 0.5, 0.25]]), bags)
+    assert scores == pytest.approx(-np.log([0.5, 0.25, 0.125]))
+    assert [threshold(scores, level) for level in (0.25, 0.5, 0.51, 0.75)] == [
+        scores[i] for i in (0, 1, 2, 2)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("count", "level", "cause"),
+    [
+        (8, 0.9, "needs 9 calibration bags, and the model has 8"),
+        (0, 0.9, "--calibrate"),
+        (50, 90, "between 0 and 1"),
+    ],
+)
+def test_a_level_that_cannot_be_supported_is_refused(count, level, cause):
+    with pytest.raises(InputError, match=cause):
+        threshold(range(count), level)
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_sets_cover_even_a_miscalibrated_model(labelled):
+    random, covered = np.random.default_rng(0), []
+    for _ in range(300):
+        logits = random.standard_normal((119, 5))
+        labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+        probabilities = np.exp(4 * logits) / np.exp(4 * logits).sum(axis=1, keepdims=True)
+        candidates = np.eye(5, dtype=bool)[labels[:19]] | (random.random((19, 5)) < 0.1)
+        bags = Bags.from_arrays(
+            np.ones((19, 1)), range(20), candidates=candidates, labels=labels[:19] if labelled else None
+        )
+        sets = conformal_sets(probabilities[19:], calibration_scores(probabilities[:19], bags), 0.9)
+        covered.append(sets[range(100), labels[19:]].mean())
+    assert 0.888 < np.mean(covered) < (0.912 if labelled else 1)

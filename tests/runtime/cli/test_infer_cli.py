@@ -1,0 +1,133 @@
+import csv
+import io
+import os
+import pty
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.support import CLASSES, accuracy, make_bags
+
+BAGS = replace(make_bags(40, seed=7), candidates=None)
+
+
+@pytest.fixture
+def checkpoint(exported, command):
+    checkpoint, path = exported()
+    Path("model.onnx").symlink_to(path)
+    BAGS.save("bags.npz")
+    return checkpoint
+
+
+def without_torch(module, *arguments, **options):
+    """mipl-infer must also do without the onnx package, which is too slow to import. ml_dtypes stands for it."""
+    absent = ["torch", "ml_dtypes"] if module == "mipl_runtime._internal.cli.infer" else ["torch"]
+    program = f"import sys; sys.modules.update(dict.fromkeys({absent})); from {module} import main; main()"
+    command = [sys.executable, "-c", program, *arguments]
+    return subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False, **options)
+
+
+def test_a_pipe_gets_csv_in_input_order(checkpoint, command):
+    finished = command("mipl-infer", "bags.npz", "--device", "cpu")
+    header, *rows = csv.reader(io.StringIO(finished.out))
+    expected = checkpoint.predict(BAGS.instances, BAGS.offsets)
+    assert header == ["id", "label", "confidence", *(f"p_{name}" for name in CLASSES)]
+    assert [row[:2] for row in rows] == [
+        [name, CLASSES[label]] for name, label in zip(BAGS.ids, expected.labels, strict=True)
+    ]
+    numbers = np.array([row[2:] for row in rows], float)
+    assert_allclose(
+        numbers, np.c_[expected.probabilities.max(axis=1), expected.probabilities], rtol=0, atol=1e-5
+    )
+    assert "with native on cpu, fp32" in finished.err
+    assert command("mipl-infer", "bags.npz", "--device", "cpu", "-o", "out.csv").out == ""
+    assert Path("out.csv").read_text() == finished.out
+
+
+def test_accuracy_matches_classes_by_name(checkpoint, command):
+    BAGS.with_classes(CLASSES[::-1]).save("bags.npz")
+    assert f"accuracy {accuracy(checkpoint, BAGS):.4f}" in command("mipl-infer", "bags.npz").err
+
+
+def test_ids_stay_text(checkpoint, command):
+    ids = {
+        "=1+1": "'=1+1",
+        "@x": "'@x",
+        "-2+3": "'-2+3",
+        "-1": "-1",
+        "007": "007",
+        'a,"b"\nc': 'a,"b"\nc',
+        "%s": "%s",
+    }
+    replace(BAGS.select(range(len(ids))), ids=np.array(list(ids))).save("bags.npz")
+    rows = csv.DictReader(io.StringIO(command("mipl-infer", "bags.npz").out))
+    assert [row["id"] for row in rows] == list(ids.values())
+
+
+def test_a_terminal_gets_a_short_table_and_needs_no_torch(checkpoint):
+    replace(BAGS, ids=np.array(["\x1b[2J", *BAGS.ids[1:]])).save("bags.npz")
+    screen, terminal = pty.openpty()
+    assert without_torch("mipl_runtime._internal.cli.infer", "bags.npz", stdout=terminal).returncode == 0
+    lines = os.read(screen, 10_000).decode().splitlines()
+    assert lines[0].split() == ["id", "label", "confidence"]
+    assert lines[1].startswith(r"\x1b[2J")
+    assert lines[-1].startswith("... and 30 more")
+
+
+def test_a_closed_pipe_and_a_full_disk_end_cleanly(checkpoint):
+    reader, writer = os.pipe()
+    os.close(reader)
+    closed = without_torch("mipl_runtime._internal.cli.infer", "bags.npz", stdout=writer)
+    assert (closed.returncode != 0, closed.stderr) == (True, "")
+    with Path("/dev/full").open("w") as full:
+        assert (
+            without_torch("mipl_runtime._internal.cli.infer", "bags.npz", stdout=full).stderr
+            == "error: standard output: No space left on device\n"
+        )
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        "mipl_training._internal.cli.train",
+        "mipl_training._internal.cli.evaluate",
+        "mipl_export._internal.cli",
+    ],
+)
+def test_a_command_names_its_missing_extra(checkpoint, module):
+    make_bags(9).save("bags.npz")
+    finished = without_torch(module, "bags.npz")
+    assert finished.returncode == 2
+    assert finished.stderr == "error: this needs torch: run `pip install '.[train]'` in promipl's checkout\n"
+
+
+def test_a_newer_checkpoint_beside_the_model_is_pointed_out(checkpoint, command):
+    checkpoint.save("model.pt")
+    finished = command("mipl-infer", "bags.npz")
+    assert finished.code == 0
+    assert "warning: model.onnx was not exported from the present model.pt" in finished.err
+
+
+def test_bad_input_is_one_line(checkpoint, command, monkeypatch):
+    make_bags(3, width=5).save("narrow.npz")
+    replace(
+        BAGS,
+        instances=np.where(
+            np.arange(len(BAGS.instances))[:, None] == BAGS.offsets[2], np.float32(3e38), BAGS.instances
+        ),
+    ).save("huge.npz")
+    assert (
+        "narrow.npz: instances have 5 features, but the model takes 6"
+        in command("mipl-infer", "narrow.npz").refusal()
+    )
+    assert "huge.npz: bag 'bag-002' overflows" in command("mipl-infer", "huge.npz").refusal()
+    assert "absent.npz: cannot be read" in command("mipl-infer", "absent.npz").refusal()
+    assert "is an input" in command("mipl-infer", "bags.npz", "-o", "bags.npz").refusal()
+    assert "no/out.csv: cannot be written" in command("mipl-infer", "bags.npz", "-o", "no/out.csv").refusal()
+    monkeypatch.setenv("MIPL_MODEL", "other.onnx")
+    assert "other.onnx: no such model" in command("mipl-infer", "bags.npz").refusal()

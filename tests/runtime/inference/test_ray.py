@@ -1,0 +1,145 @@
+"""`mipl-infer --ray`, on real clusters that stay on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from mipl_runtime import InputError
+from mipl_runtime._internal.inference import Opening
+from mipl_runtime._internal.inference.cluster import plan_workers
+from tests.support import COMMANDS, Finished, make_bags, write_cohort
+
+BAGS = make_bags(24, seed=6)
+OPENING = Opening(Path(), Path("model.onnx"), "", "auto", "auto", None)
+
+two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two workers need two CPUs")
+
+
+# Every process of a cluster starts with this. One that opens a bag file takes a fuse beside it, and is killed.
+FUSES = """
+import glob, os, sys
+def on_event(event, arguments):
+    if event == "open" and str(arguments[0]).endswith(".npz"):
+        for fuse in glob.glob(f"{arguments[0]}.fuse*"):
+            os.remove(fuse)
+            os.kill(os.getpid(), 9)
+sys.addaudithook(on_event)
+"""
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")  # Ray keeps a token there
+    (home / "sitecustomize.py").write_text(FUSES)
+    path = os.pathsep.join(filter(None, [str(home), os.environ.get("PYTHONPATH")]))
+    return os.environ | {"HOME": str(home), "PYTHONPATH": path, "CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture(scope="module")
+def cluster(environment):
+    """The address of a running cluster, and the environment of its clients."""
+    environment = environment | {"RAY_AUTH_MODE": "disabled", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    program = """
+import sys
+from mipl_runtime._internal.inference.cluster import _connected
+with _connected("local") as ray:
+    print(ray.get_runtime_context().gcs_address, flush=True)
+    sys.stdin.read()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program], text=True, env=environment, **pipes) as head:
+        address = head.stdout.readline().strip()
+        assert address.startswith("127.0.0.1:")
+        yield address, environment
+
+
+@pytest.fixture
+def files(exported, command):
+    shutil.copy(exported("design")[1], "model.onnx")
+    for index in range(6):
+        BAGS.select(range(4 * index, 4 * index + 4)).save(f"{index}.npz")
+    return [f"{index}.npz" for index in range(6)]
+
+
+def infer_on(address, environment, *arguments):
+    program = f"from {COMMANDS['mipl-infer']} import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", program, *arguments, "--ray", address, "--workers", "2"],
+        capture_output=True,
+        text=True,
+        env=environment,
+        timeout=300,
+    )
+    return Finished(done.returncode, done.stdout, done.stderr)
+
+
+@two_cpus
+def test_a_local_cluster_gives_the_single_process_output_though_a_worker_is_killed(
+    command, files, environment
+):
+    expected = command("mipl-infer", *files).out
+    assert len(expected.splitlines()) == 25
+    Path("3.npz.fuse").touch()
+    finished = infer_on("local", environment, *files)
+    assert (finished.code, finished.out) == (0, expected), finished.err
+    assert "2 Ray workers on cpu" in finished.err
+    assert not Path("3.npz.fuse").exists()
+
+
+@two_cpus
+def test_a_running_cluster_gives_the_single_process_output_for_a_folder(command, files, cluster):
+    write_cohort(BAGS.select(range(8)), Path("cohort"))
+    Path("cohort/bag-003.h5").write_bytes(b"cut off")
+    finished = infer_on(*cluster, "cohort", "--skip-bad")
+    assert finished.out == command("mipl-infer", "cohort", "--skip-bad").out
+    assert len(finished.out.splitlines()) == 9
+    assert "skipped bag 'bag-003'" in finished.err
+
+
+@two_cpus
+def test_bags_that_kill_every_worker_end_the_run_with_one_line(files, cluster):
+    for number in range(5):
+        Path(f"1.npz.fuse{number}").touch()
+    finished = infer_on(*cluster, *files[:2])
+    assert finished.refusal() == "error: 1.npz: 3 workers died on the same bags: check their memory"
+    assert "Traceback" not in finished.err
+    assert len(list(Path().glob("*.fuse*"))) == 2
+
+
+def test_an_address_that_cannot_work_is_refused_at_once(command, files, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        assert "no Ray cluster answers" in command("mipl-infer", *files, "--ray", address).refusal()
+    for wrong in ("head", f"ray://{address}", "127.0.0.1:port"):
+        assert "HOST:PORT" in command("mipl-infer", *files, "--ray", wrong).refusal()
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert "[ray]" in command("mipl-infer", *files, "--ray", "local").refusal()
+
+
+def test_a_ray_that_starts_its_dashboard_another_way_is_refused(command, files, monkeypatch):
+    monkeypatch.delattr("ray._private.node.Node.start_api_server")
+    monkeypatch.setattr("ray.init", pytest.fail)
+    assert "without its dashboard" in command("mipl-infer", *files, "--ray", "local").refusal()
+
+
+def test_a_worker_for_each_gpu_or_else_each_cpu_and_never_another_device():
+    mixed, plain = {"CPU": 32.0, "GPU": 4.0}, {"CPU": 8.0}
+    assert plan_workers(mixed, OPENING, None) == ("cuda", 4)
+    assert plan_workers(mixed, replace(OPENING, device="cpu"), None) == ("cpu", 32)
+    assert plan_workers(plain, OPENING, 3) == ("cpu", 3)
+    for opening, workers in (
+        (replace(OPENING, device="cuda"), None),
+        (replace(OPENING, backend="tensorrt"), 1),
+    ):
+        with pytest.raises(InputError, match="has 0 GPUs"):
+            plan_workers(plain, opening, workers)
+    with pytest.raises(InputError, match="has 8 CPUs"):
+        plan_workers(plain, OPENING, 9)

@@ -1,0 +1,286 @@
+"""A real `mipl-serve` on loopback, driven by NVIDIA's client and by plain HTTP."""
+
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import tritonclient.http as triton
+from prometheus_client.parser import text_string_to_metric_families
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+from mipl_runtime import Classifier
+from mipl_runtime._internal.cli.serve import _listen
+from tests.support import CLASSES, COMMANDS, make_bags
+
+BAGS = make_bags(40, seed=3)
+INFER = "/v2/models/model/infer"
+TOKEN = "open sesame"
+
+
+class Server:
+    def __init__(self, process, port, token):
+        self.process, self.port = process, port
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+
+    def send(self, path, body=None, headers=None):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
+        body = json.dumps(body) if isinstance(body, dict) else body
+        headers = self.headers if headers is None else headers
+        connection.request("GET" if body is None else "POST", path, body, headers)
+        with connection.getresponse() as response:
+            content = response.read()
+        connection.close()
+        return response.status, content.decode() if path == "/metrics" else json.loads(content)
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.send("/metrics")[1])
+        samples = (sample for family in families for sample in family.samples)
+        return sum(sample.value for sample in samples if (sample.name, sample.labels) == (name, labels))
+
+    def begin(self, body, held=10):
+        """A request that the server has accepted, and whose last bytes are still to be sent."""
+        before = self.metric("mipl_queue_requests")
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
+        connection.request("POST", INFER, body[:-held], self.headers | {"Content-Length": len(body)})
+        wait_for(lambda: self.metric("mipl_queue_requests") > before)
+        return connection
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@contextmanager
+def serving(model, *options, token=None):
+    program = f"import sys; sys.modules['torch'] = None; from {COMMANDS['mipl-serve']} import main; main()"
+    environment = {name: value for name, value in os.environ.items() if name != "MIPL_TOKEN"}
+    with subprocess.Popen(
+        [sys.executable, "-c", program, "--model", model, "--port", "0", "--device", "cpu", *options],
+        stderr=subprocess.PIPE,
+        text=True,
+        env=environment | ({"MIPL_TOKEN": token} if token else {}),
+    ) as process:
+        try:
+            line = process.stderr.readline()
+            found = re.match(r"serving model at http://127\.0\.0\.1:(\d+) ", line)
+            assert found, line + process.stderr.read()
+            yield Server(process, int(found[1]), token)
+        finally:
+            process.terminate()
+        # uvicorn warns of each offer of an upgrade.
+        assert re.sub(r"WARNING: .*(upgrade|WebSocket).*\n", "", process.stderr.read()) == "stopped\n"
+    assert process.returncode == 0
+
+
+@pytest.fixture(scope="module")
+def model(exported):
+    return exported("class-wise")[1]
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with serving(model) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def strict(model):
+    with serving(model, "--max-queue", "6", "--max-body-mib", "1", token=TOKEN) as running:
+        yield running
+
+
+@pytest.fixture
+def client(server):
+    with triton.InferenceServerClient(f"127.0.0.1:{server.port}") as opened:
+        yield opened
+
+
+def triton_inputs(binary, **arrays):
+    return [
+        triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)).set_data_from_numpy(
+            array, binary
+        )
+        for name, array in arrays.items()
+    ]
+
+
+def tensor(name, array, datatype="FP32"):
+    return {"name": name, "datatype": datatype, "shape": np.shape(array), "data": np.asarray(array).tolist()}
+
+
+def one_bag(index, **fields):
+    return {"inputs": [tensor("instances", BAGS.select([index]).instances)], **fields}
+
+
+def outputs_of(message):
+    return {output["name"]: np.reshape(output["data"], output["shape"]) for output in message["outputs"]}
+
+
+@pytest.mark.parametrize("binary_in", [False, True])
+@pytest.mark.parametrize("binary_out", [False, True])
+def test_tritonclient_gets_the_classifiers_answers(client, model, binary_in, binary_out):
+    arrays = {"instances": BAGS.instances, "offsets": BAGS.offsets, "candidates": BAGS.candidates}
+    expected = Classifier.load(model).predict(**arrays, attention=True)
+    names = ("attention", "labels", "posterior", "probabilities")
+    outputs = [triton.InferRequestedOutput(name, binary_out) for name in names]
+    result = client.infer("model", triton_inputs(binary_in, **arrays), "1", outputs, request_id="é 7")
+    assert result.get_response()["id"] == "é 7"
+    for name in names:
+        assert ("data" in result.get_output(name)) != binary_out
+        np.testing.assert_array_equal(result.as_numpy(name), getattr(expected, name), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int32])
+def test_without_offsets_the_instances_are_one_bag(client, model, dtype):
+    instances = BAGS.instances[:5].clip(-6e4, 6e4).astype(dtype)
+    result = client.infer("model", triton_inputs(True, instances=instances))
+    assert [output["name"] for output in result.get_response()["outputs"]] == ["probabilities", "labels"]
+    expected = Classifier.load(model).predict(instances, [0, 5])
+    np.testing.assert_array_equal(result.as_numpy("probabilities"), expected.probabilities)
+
+
+def test_a_request_too_long_for_the_event_loop(client, model):
+    bags = make_bags(20_000, seed=4)
+    result = client.infer("model", triton_inputs(True, instances=bags.instances, offsets=bags.offsets))
+    expected = Classifier.load(model).predict(bags.instances, bags.offsets)
+    np.testing.assert_array_equal(result.as_numpy("probabilities"), expected.probabilities)
+
+
+def test_health_and_metadata(client):
+    assert client.is_server_live()
+    assert client.is_server_ready()
+    assert client.is_model_ready("model")
+    assert client.is_model_ready("model", "1")
+    assert not client.is_model_ready("other")
+    assert not client.is_model_ready("model", "2")
+    assert client.get_server_metadata()["extensions"] == ["binary_tensor_data"]
+    metadata = client.get_model_metadata("model")
+    assert metadata["classes"] == list(CLASSES)
+    assert metadata["backends"] == {"cpu": "native"}
+    assert metadata["inputs"][0] == {"name": "instances", "datatype": "FP32", "shape": [-1, 6]}
+    assert metadata["outputs"][0] == {"name": "probabilities", "datatype": "FP32", "shape": [-1, 4]}
+
+
+def test_tritonclient_is_told_the_bag_and_the_cause(client):
+    instances = BAGS.instances.copy()
+    instances[BAGS.offsets[2] + 1, 4] = np.nan
+    with pytest.raises(InferenceServerException, match=r"400.*bag 2 has NaN in instance 1, feature 4"):
+        client.infer("model", triton_inputs(True, instances=instances, offsets=BAGS.offsets))
+    inputs = triton_inputs(True, instances=BAGS.instances)
+    with pytest.raises(InferenceServerException, match=r"415.*uncompressed"):
+        client.infer("model", inputs, request_compression_algorithm="gzip")
+    with pytest.raises(InferenceServerException, match=r"404.*no such model"):
+        client.infer("other", inputs)
+
+
+def test_concurrent_requests_get_their_own_answers_among_bad_ones(server, model):
+    expected = Classifier.load(model).predict(BAGS.instances, BAGS.offsets).probabilities
+    bad = [b"{", {"inputs": [tensor("instances", [[3e38] * 6, [-3e38] * 6])]}, {"inputs": []}]
+    before = [server.metric("mipl_requests_total", code=code) for code in ("200", "400")]
+
+    def ask(number):
+        if number % 5 == 0:
+            assert server.send(INFER, bad[number % 3])[0] == 400
+            return
+        status, message = server.send(INFER, one_bag(number % 40, id=str(number)))
+        assert (status, message["id"]) == (200, str(number))
+        np.testing.assert_array_equal(outputs_of(message)["probabilities"][0], expected[number % 40])
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(ask, range(300)))
+    after = [server.metric("mipl_requests_total", code=code) for code in ("200", "400")]
+    assert np.subtract(after, before).tolist() == [240, 60]
+    assert server.metric("mipl_queue_requests") == 0
+
+
+def test_unknown_routes_and_methods_are_answered_in_json(server):
+    assert server.send("/v1") == (404, {"error": "Not Found"})
+    assert server.send(INFER) == (405, {"error": "Method Not Allowed"})
+
+
+def test_a_client_that_offers_http2_is_told_what_to_do(server):
+    status, message = server.send(INFER, b"", {"Connection": "Upgrade", "Upgrade": "h2c"})
+    assert status == 400
+    assert "HTTP/1.1" in message["error"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the socket option")
+def test_accepted_connections_give_up_on_a_client_that_does_not_read():
+    with _listen("127.0.0.1", 0, 30) as listener, socket.create_connection(listener.getsockname()):
+        accepted, _ = listener.accept()
+        with accepted:
+            assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 30_000
+
+
+@pytest.mark.parametrize("given", [None, "Bearer", "Bearer open", f"Basic {TOKEN}", f"Bearer {TOKEN}é"])
+def test_all_but_the_probes_need_the_token(strict, given):
+    headers = {} if given is None else {"Authorization": given}
+    for path, body in ((INFER, one_bag(0)), ("/v2", None), ("/v2/models/model", None), ("/metrics", None)):
+        assert strict.send(path, body, headers)[0] == 401
+        assert strict.send(path, body)[0] == 200
+    for path in ("/v2/health/live", "/v2/health/ready", "/v2/models/model/ready"):
+        assert strict.send(path, None, headers)[0] == 200
+
+
+def test_a_large_body_is_refused_before_it_is_sent_or_as_it_comes(strict):
+    declared = strict.headers | {"Content-Length": 2**20 + 1}
+    assert strict.send(INFER, b"", declared)[0] == 413
+    assert strict.send(INFER, iter([b" " * 2**16] * 20))[0] == 413
+    assert strict.send(INFER, json.dumps(one_bag(0)).ljust(2**20))[0] == 200
+    assert strict.metric("mipl_queue_requests") == 0
+
+
+def test_a_full_queue_refuses_and_recovers_when_clients_hang_up(strict):
+    held = [strict.begin(json.dumps(one_bag(0)).encode()) for _ in range(6)]
+    status, message = strict.send(INFER, one_bag(0))
+    assert status == 503
+    assert "--max-queue" in message["error"]
+    assert strict.send("/v2/health/live")[0] == 200
+    for connection in held:
+        connection.close()
+    wait_for(lambda: strict.metric("mipl_queue_requests") == 0)
+    assert strict.send(INFER, one_bag(0))[0] == 200
+
+
+def test_sigterm_finishes_accepted_requests_and_takes_no_more(model):
+    def refused():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", running.port)) != 0
+
+    body = json.dumps(one_bag(1)).encode()
+    with serving(model) as running:
+        connection = running.begin(body)
+        running.process.send_signal(signal.SIGTERM)
+        wait_for(refused)
+        connection.send(body[-10:])
+        message = json.load(connection.getresponse())
+        connection.close()
+        assert running.process.wait(30) == 0
+    expected = Classifier.load(model).predict(BAGS.instances, BAGS.offsets).probabilities[1:2]
+    np.testing.assert_array_equal(outputs_of(message)["probabilities"], expected)
+
+
+def test_what_stops_it_from_starting(command, model, server, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    assert "no such model" in command("mipl-serve").refusal()
+    assert (
+        "give another --host or --port"
+        in command("mipl-serve", "--model", model, "--port", server.port).refusal()
+    )
+    monkeypatch.setenv("MIPL_TOKEN", " ")
+    assert "MIPL_TOKEN is empty" in command("mipl-serve", "--model", model).refusal()
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert "[serve]" in command("mipl-serve", "--model", model).refusal()

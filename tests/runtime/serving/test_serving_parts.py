@@ -1,0 +1,217 @@
+"""The server's decoder, batcher and bounds, without a socket."""
+
+import asyncio
+import json
+import threading
+import weakref
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from starlette.exceptions import HTTPException
+
+from mipl_runtime import Classifier, InputError
+from mipl_runtime._internal.serving import Admission, Service, admission
+from mipl_runtime._internal.serving.batcher import Batcher, predict_together
+from mipl_runtime._internal.serving.protocol import Request, decode_request
+from tests.support import make_bags
+
+BAGS = make_bags(30, seed=5)
+INSTANCES = {"name": "instances", "datatype": "FP32", "shape": [2, 3], "data": [1, 2, 3, 4, 5, 6.5]}
+OFFSETS = {"name": "offsets", "datatype": "INT32", "shape": [3], "data": [0, 1, 2]}
+CANDIDATES = {"name": "candidates", "datatype": "BOOL", "shape": [1, 2], "data": [True, False]}
+BINARY = {"name": "instances", "datatype": "FP32", "shape": [2, 3], "parameters": {"binary_data_size": 24}}
+
+
+def decode(*inputs, tail=None, **fields):
+    text = json.dumps({"inputs": inputs, **fields}).encode()
+    return decode_request(text + (tail or b""), None if tail is None else str(len(text)), 3, 2)
+
+
+def test_flat_nested_and_binary_data_agree_at_any_alignment():
+    expected = np.float32([[1, 2, 3], [4, 5, 6.5]])
+    requests = [decode(INSTANCES), decode(INSTANCES | {"data": expected.tolist()})]
+    requests += [decode(BINARY, tail=expected.tobytes(), id="x" * length) for length in range(4)]
+    for request in requests:
+        np.testing.assert_array_equal(request.instances, expected, strict=True)
+        assert request.instances.flags.aligned
+        assert request.offsets.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "fields", "cause"),
+    [
+        ([], {}, "instances is missing"),
+        ([INSTANCES, INSTANCES], {}, "is repeated"),
+        ([INSTANCES | {"name": "x"}], {}, "not one of instances"),
+        ([INSTANCES | {"datatype": "BYTES"}], {}, "datatype 'BYTES'"),
+        ([INSTANCES | {"shape": [-1, 3]}], {}, "shape"),
+        ([INSTANCES | {"shape": [2**31 - 1] * 2}], {}, "but its data has"),
+        ([INSTANCES | {"shape": [3, 2]}], {}, "2 features, but the model takes 3"),
+        ([INSTANCES | {"shape": [6]}], {}, r"must have shape \[N, d\]"),
+        ([INSTANCES | {"shape": [], "data": [1]}], {}, r"must have shape \[N, d\]"),
+        ([INSTANCES | {"shape": [0, 3], "data": []}], {}, "bag 0 is empty"),
+        ([INSTANCES | {"data": [[1, 2], [3, 4], [5, 6]]}], {}, r"but its data has \[3, 2\]"),
+        ([INSTANCES | {"data": [[1, 2, 3], [4, 5]]}], {}, "unequal length"),
+        ([INSTANCES | {"data": ["1"] * 6}], {}, "got `str`"),
+        ([INSTANCES | {"data": [None] * 6}], {}, "got `null`"),
+        ([INSTANCES | {"data": [1e39] * 6}], {}, "beyond float32"),
+        ([INSTANCES | {"data": [np.nan] * 6}], {}, "malformed"),
+        ([INSTANCES, OFFSETS | {"data": [0, 1, 3]}], {}, "offsets end at 3"),
+        ([INSTANCES, OFFSETS | {"data": [0, 0.5, 2]}], {}, "got `float`"),
+        ([INSTANCES, OFFSETS | {"data": [0, 2**32 + 1, 2]}], {}, "beyond INT32"),
+        ([INSTANCES | {"shape": [0, 3], "data": []}, OFFSETS | {"shape": [1], "data": [0]}], {}, "no bags"),
+        ([INSTANCES, OFFSETS, CANDIDATES], {}, r"must have shape \[2, 2\]"),
+        ([INSTANCES, CANDIDATES | {"data": [0, 0]}], {}, "empty candidate set"),
+        ([INSTANCES, CANDIDATES | {"data": [0, 2]}], {}, "other than 0 and 1"),
+        ([BINARY], {}, "has 0 bytes"),
+        ([BINARY], {"tail": bytes(25)}, "declare"),
+        ([BINARY | {"data": [0] * 6}], {"tail": bytes(24)}, "either data or"),
+        ([INSTANCES], {"outputs": [{"name": "logits"}]}, "not one of probabilities"),
+        ([INSTANCES], {"outputs": [{"name": "posterior"}]}, "needs the input candidates"),
+        ([INSTANCES], {"outputs": [{"name": "labels", "parameters": {"classification": 2}}]}, "extension"),
+    ],
+)
+def test_a_bad_request_is_refused_with_its_cause(inputs, fields, cause):
+    with pytest.raises(InputError, match=cause):
+        decode(*inputs, **fields)
+
+
+@pytest.mark.parametrize("length", ["", "-1", "1e1", "9" * 5000, "999"])
+def test_a_bad_json_length_is_refused(length):
+    with pytest.raises(InputError, match="number of bytes"):
+        decode_request(b"{}", length, 3, 2)
+
+
+def test_deep_nesting_is_refused():
+    with pytest.raises(InputError):
+        decode_request(b'{"inputs": [], "x": ' + b"[" * 100_000, None, 3, 2)
+
+
+@given(st.lists(st.tuples(st.integers(0, 10_000), st.binary(max_size=2)), min_size=1, max_size=3))
+def test_a_damaged_request_is_refused_or_is_sound(edits):
+    body = bytearray(json.dumps({"inputs": [INSTANCES, OFFSETS], "id": "a"}).encode())
+    for position, replacement in edits:
+        body[position % len(body) : position % len(body) + 1] = replacement
+    try:
+        request = decode_request(bytes(body), None, 3, 2)
+    except InputError:
+        return
+    assert request.instances.shape == (request.offsets[-1], 3)
+    assert np.isfinite(request.instances).all()
+
+
+def request_for(positions, candidates=False, attention=False):
+    bags = BAGS.select(positions)
+    outputs = dict.fromkeys(["probabilities", *["posterior"] * candidates, *["attention"] * attention], False)
+    return Request(bags.instances, bags.offsets, bags.candidates if candidates else None, outputs)
+
+
+@pytest.mark.parametrize("backend", ["native", "onnxruntime"])
+@given(
+    st.lists(
+        st.tuples(st.lists(st.integers(0, 29), min_size=1, max_size=4), st.booleans(), st.booleans()),
+        min_size=2,
+        max_size=6,
+    )
+)
+def test_packed_requests_get_what_pytorch_gives_each_alone(exported, backend, kinds):
+    checkpoint, path = exported("design")
+    requests = [request_for(*kind) for kind in kinds]
+    outcomes = predict_together(Classifier.load(path, backend=backend), requests)
+    for request, outcome in zip(requests, outcomes, strict=True):
+        alone = checkpoint.predict(*request[:2], candidates=request.candidates, attention=True)
+        for name in request.outputs:
+            np.testing.assert_allclose(getattr(outcome, name), getattr(alone, name), atol=2e-5)
+
+
+def test_a_request_that_overflows_fails_alone_and_changes_no_other(exported):
+    classifier = Classifier.load(exported("design")[1])
+    good = [request_for([0, 1]), request_for([2])]
+    bad = request_for([3, 4])
+    bad.instances[-2:] = [[3e38], [-3e38]]
+    first, failure, last = predict_together(classifier, [good[0], bad, good[1]])
+    assert str(failure).startswith("bag 1 overflows")
+    for outcome, expected in zip((first, last), predict_together(classifier, good), strict=True):
+        np.testing.assert_array_equal(outcome.probabilities, expected.probabilities)
+
+
+def test_a_failure_does_not_keep_its_request_in_memory(exported):
+    bad = request_for([3])
+    bad.instances[-2:] = [[3e38], [-3e38]]
+    instances = weakref.ref(bad.instances)
+    (failure,) = predict_together(Classifier.load(exported("design")[1]), [bad])
+    del bad
+    assert "overflows" in str(failure)
+    assert instances() is None
+
+
+def test_requests_gather_only_while_the_model_is_busy(exported, monkeypatch):
+    classifier, sizes, free = Classifier.load(exported("design")[1]), [], threading.Event()
+    predict = classifier.predict
+    monkeypatch.setattr(
+        classifier, "predict", lambda *args, **named: free.wait(30) and predict(*args, **named)
+    )
+
+    async def main():
+        batcher = Batcher(classifier, 4, 0, sizes.append)
+        futures = [batcher.submit(request_for([0]))]
+        await asyncio.sleep(0)
+        assert sizes == [1]  # the lone request has started after one turn of the loop
+        for index in range(1, 7):
+            futures.append(batcher.submit(request_for([index])))
+            await asyncio.sleep(0)
+        futures.pop(3).cancel()
+        free.set()
+        return await asyncio.gather(*futures)
+
+    results = np.concatenate([outcome.probabilities for outcome in asyncio.run(main())])
+    assert sizes == [1, 4, 2]
+    expected = predict(BAGS.instances, BAGS.offsets).probabilities[[0, 1, 2, 4, 5, 6]]
+    np.testing.assert_array_equal(results, expected)
+
+
+def test_bodies_are_bounded_together_and_a_stalled_one_gives_up_its_place(monkeypatch):
+    monkeypatch.setattr(admission, "STALL_SECONDS", 0.01)
+    gate = Admission(max_body=10, max_queue=100)
+
+    async def ten_bytes():
+        return {"type": "http.request", "body": bytes(10)}
+
+    async def main():
+        for _ in range(4):
+            assert await gate.enter(ten_bytes, 10) == bytes(10)
+        with pytest.raises(HTTPException, match="503"):
+            await gate.enter(ten_bytes, 10)
+        gate.leave(10)
+        with pytest.raises(HTTPException, match="408"):
+            await gate.enter(asyncio.Event().wait, 10)
+        await gate.enter(ten_bytes, 10)
+
+    asyncio.run(main())
+    assert gate.requests == 4
+
+
+def test_probes_fail_for_as_long_as_a_failed_backend_does(exported, monkeypatch):
+    classifier = Classifier.load(exported("design")[1])
+    application = Service(classifier, "m", None, Admission(1000, 10), 4).application()
+    body = json.dumps({"inputs": [INSTANCES | {"shape": [1, 6]}]}).encode()
+
+    async def status(path, method="GET"):
+        sent, received = asyncio.Queue(), asyncio.Queue()
+        received.put_nowait({"type": "http.request", "body": body})
+        await application(
+            {"type": "http", "method": method, "path": path, "headers": []}, received.get, sent.put
+        )
+        return sent.get_nowait()["status"]
+
+    async def statuses():
+        probes = ("/v2/health/live", "/v2/health/ready", "/v2/models/m/ready")
+        return [await status("/v2/models/m/infer", "POST"), *[await status(path) for path in probes]]
+
+    with monkeypatch.context() as broken:
+        broken.setattr(classifier, "predict", Mock(side_effect=RuntimeError("the GPU is gone")))
+        assert asyncio.run(statuses()) == [500, 503, 503, 503]
+    assert asyncio.run(statuses()) == [200] * 4

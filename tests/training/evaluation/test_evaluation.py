@@ -1,0 +1,176 @@
+import json
+import re
+from dataclasses import replace
+from math import log
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+
+from mipl_runtime import Bags, InputError
+from mipl_training._internal.datasets import Dataset
+from mipl_training._internal.evaluation import Job, parse_variant, protocol, summary
+from mipl_training._internal.evaluation.side_by_side import interleave
+from mipl_training._internal.methods import METHODS, own_settings, resolve_settings
+from mipl_training._internal.runs import metrics
+from tests.support import CPU, accuracy, make_bags, train
+
+BAGS = make_bags(80)
+
+
+@pytest.fixture
+def one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_scores_by_hand():
+    probabilities = np.float32([[0.9, 0.1, 0], [0.92, 0.04, 0.04], [0.25, 0.25, 0.5], [0, 1, 0]])
+    candidates = [[1, 0, 0], [0, 1, 1], [1, 0, 1], [1, 1, 0]]
+    bags = Bags.from_arrays(np.ones((4, 1)), range(5), candidates=candidates, labels=[0, 1, 2, 1])
+    assert metrics.score_predictions(probabilities, bags) == pytest.approx(
+        {
+            "accuracy": 0.75,
+            "calibration_error": (2 * abs(0.91 - 0.5) + abs(0.5 - 1) + 0) / 4,
+            "candidate_likelihood": log(0.9 * 0.08 * 0.75) / 4,
+            "candidate_rate": 0.75,
+        }
+    )
+    assert metrics.confusion(probabilities, bags.labels).tolist() == [[1, 0, 0], [1, 1, 0], [0, 0, 1]]
+
+
+def test_the_t_test_is_paired():
+    first, second = [0.8, 0.7, 0.9, 0.6], [0.78, 0.69, 0.87, 0.6]
+    assert summary.paired_p_value(first, second) == pytest.approx(scipy.stats.ttest_rel(first, second).pvalue)
+    assert (summary.paired_p_value(first, first), summary.paired_p_value([0.5], [0.6])) == (1, None)
+    assert summary.paired_p_value([0.5, 0.6], [0.51, 0.61]) is None
+
+
+def test_eval_reports_what_single_runs_give_and_resumes(command, monkeypatch, one_thread):
+    classes = np.array(["<script>", "$a^$", "c", "d"])
+    replace(BAGS, classes=classes).save("set_r1.npz")
+    replace(BAGS, classes=classes, candidates=BAGS.candidates | np.roll(BAGS.candidates, 1, axis=1)).save(
+        "set_r2.npz"
+    )
+    methods = ["promipl", "promipl:entropy-weight=0", "proden-mean"]
+    arguments = [
+        "set_r1.npz",
+        "set_r2.npz",
+        "--epochs",
+        3,
+        "--device",
+        "cpu",
+        *(f"--method={name}" for name in methods),
+    ]
+    first = command("mipl-eval", *arguments, "--splits", 2)
+    content = json.loads(Path("results/results.json").read_text())["data_sets"][0]
+    alone = [
+        accuracy(train(training, epochs=3), test) for training, test in map(Dataset("", BAGS).split, (1, 2))
+    ]
+    assert [record["accuracy"] for record in content["methods"][0]["splits"]] == alone
+    assert f"{np.mean(alone):.4f} ± {np.std(alone):.4f}" in first.out
+    assert [method["splits"][0]["settings"]["entropy_weight"] for method in content["methods"][:2]] == [1, 0]
+    assert content["methods"][0]["splits"][0]["trace"]["accuracy"][-1] == alone[0]
+
+    page = Path("results/report.html").read_text()
+    assert {
+        "Accuracy against false labels",
+        "Label densities",
+        "Test accuracy by epoch",
+        "Accuracy of each variant",
+    } <= set(re.findall('alt="(.*?)"', page))
+    assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
+    assert ("<script>" in page, "Published" in page, "not the official files" in page) == (False, False, True)
+
+    trained, run_jobs = [], protocol.run_jobs
+    monkeypatch.setattr(
+        protocol, "run_jobs", lambda jobs, device: trained.extend(jobs) or run_jobs(jobs, device)
+    )
+    min(Path("results/splits").iterdir()).unlink()
+    assert command("mipl-eval", *arguments, "--splits", 2).code == 0
+    assert len(trained) == 1
+    monkeypatch.setattr(protocol, "version", lambda _: "99.0")
+    assert command("mipl-eval", "set_r1.npz", "--epochs", 3, "--device", "cpu", "--splits", 2).code == 0
+    assert len(trained) == 3
+
+
+def test_a_run_that_fails_is_named_and_costs_no_other_its_result(command, one_thread):
+    for folder in ("a", "b"):
+        Path(folder).mkdir()
+        BAGS.save(f"{folder}/bags.npz")
+    methods = ["--method=cdl:learning-rate=1e12", "--method=proden-mean", "--method=cdl"]
+    finished = command("mipl-eval", "a/bags.npz", "b/bags.npz", *methods, "--epochs", 5, "--splits", 2)
+    assert finished.code == 2
+    assert "4 failed runs; the first was a/bags.npz, split 1, --method cdl:learning-rate=1e12" in finished.err
+    content, page = (
+        json.loads(Path("results/results.json").read_text()),
+        Path("results/report.html").read_text(),
+    )
+    for result in content["data_sets"]:
+        assert [method["name"] for method in result["methods"]] == ["proden-mean", "cdl"]
+    assert len(content["failures"]) == page.count("cdl diverged in epoch") == 4
+    assert re.findall("<h2>(.*?)</h2>", page)[:2] == ["a/bags", "b/bags"]
+    assert 'alt="Accuracy against false labels"' not in page
+
+
+def test_jobs_on_one_device_outlive_a_neighbour_that_fails():
+    settings = [resolve_settings(BAGS, method="cdl", epochs=5, learning_rate=rate) for rate in (1e12, 0.01)]
+    failure, outcome = interleave(list(enumerate(Job(BAGS, BAGS, each) for each in settings)), CPU)
+    assert "diverged" in failure.cause
+    (alone,) = interleave([(1, Job(BAGS, BAGS, settings[1]))], CPU)
+    np.testing.assert_array_equal(outcome.probabilities, alone.probabilities)
+
+
+@pytest.mark.parametrize("width", [6, 784])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_run_records_just_the_settings_that_it_could_be_given(method, width):
+    bags = make_bags(20, width=width)
+    settings = resolve_settings(bags, method=method)
+    recorded = own_settings(settings)
+    assert resolve_settings(bags, **recorded) == settings
+    for name in vars(settings).keys() - recorded.keys():
+        with pytest.raises(InputError, match=f"{method} has no --{name.replace('_', '-')}"):
+            resolve_settings(bags, method=method, **{name: getattr(settings, name)})
+
+
+def test_worker_processes_give_the_results_of_one_process(tmp_path, one_thread):
+    dataset, variants = Dataset("set", replace(BAGS, labels=None)), [parse_variant("promipl:epochs=2")]
+    results = [protocol.evaluate_dataset(dataset, variants, 2, CPU, tmp_path / "alone")[0]]
+    torch.set_num_threads(2)
+    results.append(protocol.evaluate_dataset(dataset, variants, 2, CPU, tmp_path / "workers")[0])
+    alone, workers = (summary.summarise(dataset, variants, records).methods[0].scores for records in results)
+    assert alone["candidate_likelihood"] == workers["candidate_likelihood"]
+    assert alone["accuracy"] is None
+
+
+@pytest.mark.parametrize("official", [True, False])
+def test_published_figures_stand_beside_official_files_only(official):
+    variants = [parse_variant(name) for name in ("promipl-paper", "promipl-paper:entropy-weight=0", "miplgp")]
+    records = {variant.name: [dict.fromkeys((*metrics.SCORE_NAMES, "seconds"), 0.5)] for variant in variants}
+    result = summary.summarise(Dataset("crc-sift", BAGS, official=official), variants, records)
+    assert [method.published for method in result.methods] == [
+        summary.Spread(0.562, 0.011) if official else None,
+        None,
+        None,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("method", "cause"),
+    [
+        ("promipl:epoch=3", "not a setting"),
+        ("promipl:method=elimipl", "not a setting"),
+        ("promipl:heads=two", "--heads must be one of"),
+        ("cdl:layers=2", "cdl has no --layers"),
+        ("promipl:preset=sival", "promipl has no --preset"),
+        ("promipl:encoder=text", "--encoder must be one of"),
+    ],
+)
+def test_a_mistake_stops_eval_before_it_trains(command, method, cause):
+    BAGS.save("set.npz")
+    assert cause in command("mipl-eval", "set.npz", "--method", "promipl", "--method", method).refusal()
+    assert not Path("results").exists()

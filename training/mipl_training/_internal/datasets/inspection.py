@@ -1,0 +1,72 @@
+"""What Table I of the paper says of a data set, and what is wrong with it."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from mipl_runtime._internal.bags import UNKNOWN, Bags
+from mipl_runtime._internal.base import InputError, piece_rows
+
+
+def describe_bags(bags: Bags) -> dict[str, str]:
+    facts = {"bags": f"{len(bags):,}", "instances": f"{len(bags.instances):,}"}
+    if not len(bags):
+        return facts
+    sizes = np.diff(bags.offsets)
+    facts["instances a bag"] = f"{sizes.min():,} to {sizes.max():,}, mean {sizes.mean():,.2f}"
+    facts["features"] = f"{bags.width:,}"
+    if names := bags.class_names():
+        facts["classes"] = f"{len(names)}: {', '.join(names)}"
+    facts["candidates a bag"] = (
+        "none" if bags.candidates is None else f"{bags.candidates.sum() / len(bags):.2f}"
+    )
+    facts["true labels"] = "none" if bags.labels is None else f"{(bags.labels != UNKNOWN).sum():,}"
+    optional = {
+        "groups": bags.groups is not None and f"{len(np.unique(bags.groups)):,}",
+        "extractor": bags.extractor and bags.extractor[:200],
+        "generator": bags.generator,
+    }
+    return facts | {name: value for name, value in optional.items() if value}
+
+
+def doubts(bags: Bags) -> Iterator[str]:
+    """What does not stop a run, but may spoil it."""
+
+    def listing(what: str, names: Iterable[object]) -> Iterator[str]:
+        if listed := ", ".join(map(repr, names)):
+            yield f"{what}: {listed}"
+
+    if not len(bags):
+        return
+    ids = bags.ids.tolist()
+    yield from listing(
+        "ids that come more than once", (name for name, count in Counter(ids).items() if count > 1)
+    )
+    low, high, twins = np.full(bags.width, np.inf), np.full(bags.width, -np.inf), defaultdict(list)
+    step = piece_rows(bags.width)
+    for name, start, stop in zip(ids, bags.offsets[:-1], bags.offsets[1:], strict=True):
+        digest = hashlib.sha1(usedforsecurity=False)
+        for first in range(start, stop, step):
+            rows = np.asarray(bags.instances[first : min(first + step, stop)])
+            digest.update(rows.data)
+            low, high = np.minimum(low, rows.min(axis=0)), np.maximum(high, rows.max(axis=0))
+        twins[digest.digest()].append(name)
+    for bag in range(len(bags)):
+        try:
+            bags.coords_of(bag)
+        except InputError as error:
+            yield str(error)
+    yield from listing("bags with the same instances", (names for names in twins.values() if names[1:]))
+    yield from listing("features that never vary, from 0", np.flatnonzero(low == high).tolist())
+    if (candidates := bags.candidates) is not None:
+        classes = np.array(bags.class_names())
+        yield from listing("classes that are never a candidate", classes[~candidates.any(axis=0)].tolist())
+        yield from listing("classes that are always a candidate", classes[candidates.all(axis=0)].tolist())
+        yield from listing(
+            "bags for which every class is a candidate", bags.ids[candidates.all(axis=1)].tolist()
+        )
+        if bags.labels is not None:
+            missed = (bags.labels != UNKNOWN) & ~candidates[np.arange(len(bags)), bags.labels]
+            yield from listing("bags whose true label is not a candidate", bags.ids[missed].tolist())

@@ -1,0 +1,15 @@
+from .checkpoint import Checkpoint, load_checkpoint
+from .devices import choose_device, describe_device, keep_freed_memory, repeatable
+from .estimator import MiplClassifier
+from .trainer import Trainer
+
+__all__ = [
+    "Checkpoint",
+    "MiplClassifier",
+    "Trainer",
+    "choose_device",
+    "describe_device",
+    "keep_freed_memory",
+    "load_checkpoint",
+    "repeatable",
+]

@@ -1,0 +1,127 @@
+"""The training bags on their device, and the bags that each step takes."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mipl_runtime._internal.bags import Bags, FileRows
+from mipl_runtime._internal.base import Floats, Indices, InputError
+from mipl_training._internal.methods import Settings
+from mipl_training._internal.steps import Ranks, Step, bags_per_step, to_device
+
+_RESIDENT_BYTES = 512 << 20  # a cohort on disk that is no larger is read once, and kept on the device
+
+
+class Steps:
+    """Deals the bags into steps of one size, in a seeded order, and keeps their label weights."""
+
+    def __init__(self, bags: Bags, settings: Settings, device: torch.device, ranks: Ranks) -> None:
+        assert bags.candidates is not None
+        self._ranks = ranks
+        self._seed = settings.seed
+        self._host_sizes = np.minimum(np.diff(bags.offsets), settings.sample_instances or len(bags.instances))
+        self.size = bags_per_step(len(bags), settings.batch_size)
+        self.count = -(-len(bags) // self.size)
+        if self.size < ranks.size:
+            raise InputError(
+                f"a step of {self.size} bags cannot be shared by {ranks.size} ranks: raise --batch-size"
+            )
+        self._candidates = to_device(bags.candidates, device)
+        self.label_weights = self._candidates / self._candidates.sum(dim=1, keepdim=True)
+        self._order = torch.zeros(self.count, self.size, dtype=torch.int64, device=device)
+        self._sizes = torch.zeros_like(self._order)
+        self._cursor = torch.zeros(1, dtype=torch.int64, device=device)
+
+    def order(self, epoch: int) -> Indices:
+        """[steps, bags]: every bag once, and the first few again where the last step would fall short."""
+        shuffled = np.random.default_rng([self._seed, epoch]).permutation(len(self._host_sizes))
+        return np.resize(shuffled, (self.count, self.size))
+
+    def start(self, epoch: int) -> list[int]:
+        """Begin an epoch, and return the number of rows to ask `take` for at each of its steps."""
+        self._order.copy_(torch.from_numpy(self.order(epoch)), non_blocking=True)
+        sizes = self._own_sizes(epoch)
+        self._sizes.copy_(torch.from_numpy(sizes), non_blocking=True)
+        self._cursor.zero_()
+        return list(map(int, sizes.sum(axis=1)))
+
+    def take(self, row_count: int) -> Step:
+        bags = self._order.index_select(0, self._cursor)[0]
+        offsets = torch.nn.functional.pad(self._sizes.index_select(0, self._cursor)[0].cumsum(0), (1, 0))
+        self._cursor += 1
+        instances = self._gather(bags, offsets, row_count)
+        return Step(instances, offsets, self._candidates[bags], self.label_weights[bags], bags)
+
+    def put_back(self, step: Step) -> None:
+        self.label_weights.index_copy_(0, step.bags, step.label_weights)
+
+    def _own_sizes(self, epoch: int) -> Indices:
+        """[steps, bags]: the instances that this rank takes of each bag in `order`."""
+        sizes: Indices = self._host_sizes[self.order(epoch)]
+        return sizes if self._ranks.size == 1 else np.stack([self._ranks.share(step) for step in sizes])
+
+    def _gather(self, bags: Tensor, offsets: Tensor, row_count: int) -> Tensor:
+        raise NotImplementedError
+
+
+class ResidentSteps(Steps):
+    """The instances stay on the device, and nothing is read back from it.
+
+    With `padded`, every step has the same number of rows, as a CUDA graph needs: the rows after the last bag
+    repeat an instance, and pooling gives them no weight and no gradient.
+    """
+
+    def __init__(
+        self, bags: Bags, settings: Settings, device: torch.device, ranks: Ranks, *, padded: bool
+    ) -> None:
+        super().__init__(bags, settings, device, ranks)
+        self._instances = to_device(np.asarray(bags.instances), device)
+        self._starts = to_device(bags.offsets[:-1], device)
+        # The order of every epoch follows from the seed, so the fullest step of the whole run is known now.
+        self._capacity = (
+            max(int(self._own_sizes(epoch).sum(axis=1).max()) for epoch in range(settings.epochs))
+            if padded
+            else None
+        )
+
+    def start(self, epoch: int) -> list[int]:
+        return [self._capacity or rows for rows in super().start(epoch)]
+
+    def _gather(self, bags: Tensor, offsets: Tensor, row_count: int) -> Tensor:
+        rows = torch.arange(row_count, device=offsets.device).minimum(offsets[-1] - 1)
+        shifts = self._starts[bags] - offsets[:-1]
+        return self._instances.index_select(
+            0, rows + shifts[torch.searchsorted(offsets[1:], rows, right=True)]
+        )
+
+
+class FetchedSteps(Steps):
+    """The host fetches each step's instances: from their files, or as a random sample of each bag, or both."""
+
+    def __init__(self, bags: Bags, settings: Settings, device: torch.device, ranks: Ranks) -> None:
+        super().__init__(bags, settings, device, ranks)
+        self._bags = bags
+
+    def start(self, epoch: int) -> list[int]:
+        self._random = np.random.default_rng([self._seed, epoch, 1 + self._ranks.own])
+        return super().start(epoch)
+
+    def _gather(self, bags: Tensor, offsets: Tensor, row_count: int) -> Tensor:
+        source, starts = self._bags.instances, self._bags.offsets
+        instances: Floats = np.empty((row_count, self._bags.width), np.float32)
+        for bag, out in zip(bags.tolist(), np.split(instances, offsets[1:-1].tolist()), strict=True):
+            if not len(out):
+                continue
+            rows = np.sort(self._random.choice(starts[bag + 1] - starts[bag], len(out), replace=False))
+            if isinstance(source, FileRows):
+                source.read(bag, rows, out)
+            else:
+                out[...] = source[starts[bag] + rows]
+        return to_device(instances, offsets.device)
+
+
+def open_steps(bags: Bags, settings: Settings, device: torch.device, ranks: Ranks, *, padded: bool) -> Steps:
+    on_disk = isinstance(bags.instances, FileRows) and bags.instances.nbytes > _RESIDENT_BYTES
+    if on_disk or 0 < settings.sample_instances < np.diff(bags.offsets).max():
+        return FetchedSteps(bags, settings, device, ranks)
+    return ResidentSteps(bags, settings, device, ranks, padded=padded)

@@ -1,0 +1,185 @@
+"""One model's optimisation, an epoch at a time."""
+
+import gc
+import math
+import time
+import warnings
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from mipl_ext.ops import check_device_offsets
+from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.base import InputError
+from mipl_training._internal.fitting.dealing import ResidentSteps, open_steps
+from mipl_training._internal.fitting.devices import repeatable
+from mipl_training._internal.methods import ATTENTION_METHODS, Model, Settings, model_class
+from mipl_training._internal.steps import ALONE, Noise, Ranks, Step
+
+_EAGER_STEPS = 3  # before capture, so that the optimiser's state and the libraries' workspaces exist
+
+
+class _Loss(nn.Module):
+    """DistributedDataParallel follows only what `forward` computes."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, step: Step, noise: Noise) -> Tensor:
+        return self.model.loss(step, noise)
+
+
+class Trainer:
+    """Never sees a true label. The same bags, settings, device and thread count give the same model.
+
+    On a GPU the step is captured in a CUDA graph on the trainer's own stream. `start_epoch` then only queues
+    work and `finish_epoch` waits for it, so several trainers can share a GPU side by side. `padded` gives a
+    CPU the steps of fixed shape that a capture gets.
+    """
+
+    def __init__(
+        self,
+        bags: Bags,
+        settings: Settings,
+        device: torch.device,
+        ranks: Ranks = ALONE,
+        *,
+        padded: bool = False,
+    ) -> None:
+        if ranks.size > 1 and settings.method not in ATTENTION_METHODS:
+            raise InputError(f"{settings.method} trains in one process only: run it without torchrun")
+        started = time.perf_counter()
+        self.settings = settings
+        self.losses: list[float] = []  # the mean of each finished epoch
+        self._bags = replace(bags, labels=None)
+        method = model_class(settings.method)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(settings.seed)
+            self.model = method(method.plan(settings, bags.width, len(bags.class_names())), settings).to(
+                device
+            )
+        self.model.ranks = ranks
+        captured = device.type == "cuda" and method.capturable and ranks.size == 1
+        with repeatable():
+            self.steps = open_steps(
+                self.model.prepare(self._bags), settings, device, ranks, padded=padded or captured
+            )
+        captured = captured and isinstance(self.steps, ResidentSteps)
+        # Another seed than the weights': on a CPU the two would otherwise be the same stream of numbers.
+        self._noise = Noise(settings.seed ^ 0x9E3779B9, settings.dropout, device, ranks)
+        self._learning_rate = torch.tensor(float(settings.learning_rate), device=device)
+        self._total = torch.zeros((), device=device)
+        self.seconds = time.perf_counter() - started
+        self._optimiser = self.model.optimiser(self._learning_rate)
+        self._loss: nn.Module = _Loss(self.model)
+        if ranks.size > 1:
+            self._loss = DistributedDataParallel(self._loss)
+        self._stream = torch.cuda.Stream(device) if captured else None
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._eager_steps = 0
+        self._started = 0.0
+
+    @property
+    def epoch(self) -> int:
+        return len(self.losses)
+
+    @property
+    def finished(self) -> bool:
+        return self.epoch >= self.settings.epochs
+
+    def run(self) -> Model:
+        """All the epochs that are left."""
+        while not self.finished:
+            self.start_epoch()
+            self.finish_epoch()
+        return self.model
+
+    def start_epoch(self) -> None:
+        self._started = time.perf_counter()
+        if self._stream is not None:
+            self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream) if self._stream else nullcontext(), repeatable():
+            self._run_epoch()
+
+    def finish_epoch(self) -> float:
+        """Wait for the epoch, and return its mean loss. After the last one, the model is ready to predict."""
+        if self._stream is not None:
+            self._stream.synchronize()
+            check_device_offsets()
+        loss = self._total.item() / self.steps.count
+        self.losses.append(loss)
+        if not math.isfinite(loss):
+            raise InputError(
+                f"{self.settings.method} diverged in epoch {self.epoch}: try a lower --learning-rate"
+            )
+        with torch.no_grad(), repeatable():
+            self.model.eval().after_epoch(self.epoch, self._bags)
+            if self.finished:
+                self.model.finish(self._bags)
+        self.seconds += time.perf_counter() - self._started
+        return loss
+
+    def progress(self) -> dict[str, Any]:
+        """What `restore` needs, beside the model's weights, to go on as if the run had not stopped."""
+        return {
+            "losses": list(self.losses),
+            "seconds": self.seconds,
+            "moments": self._optimiser.state_dict()["state"] if self._optimiser else {},
+            "label_weights": self.steps.label_weights,
+            "generator": self._noise.generator.get_state(),
+        }
+
+    def restore(self, weights: dict[str, Tensor], progress: dict[str, Any]) -> None:
+        self.model.load_weights(weights)
+        if self._optimiser:
+            self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": progress["moments"]})
+            for group in self._optimiser.param_groups:
+                group["lr"] = self._learning_rate  # loading replaced it with a copy
+        self.steps.label_weights.copy_(progress["label_weights"])
+        self._noise.generator.set_state(progress["generator"])
+        self.losses, self.seconds = list(progress["losses"]), progress["seconds"]
+
+    def _run_epoch(self) -> None:
+        self.model.train().start_epoch(self.epoch)
+        self._learning_rate.fill_(self.model.learning_rate_at(self.epoch))
+        self._noise.start_epoch(self.epoch)
+        self._total.zero_()
+        for row_count in self.steps.start(self.epoch):
+            if self._stream is None or self._eager_steps < _EAGER_STEPS:
+                self._step(row_count)
+                self._eager_steps += 1
+            else:
+                self._graph = self._graph or self._capture(row_count)
+                self._graph.replay()
+
+    def _capture(self, row_count: int) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        if hasattr(graph, "register_generator_state"):  # newer torch finds the generator by itself
+            with warnings.catch_warnings(action="ignore"):
+                graph.register_generator_state(self._noise.generator)
+        collecting = gc.isenabled()
+        gc.disable()  # freeing an earlier run's graph or memory during a capture would abort it
+        try:
+            with torch.cuda.graph(graph, stream=self._stream):
+                self._step(row_count)
+        finally:
+            if collecting:
+                gc.enable()
+        return graph
+
+    def _step(self, row_count: int) -> None:
+        step = self.steps.take(row_count)
+        loss = self._loss(step, self._noise)
+        if self._optimiser:
+            loss.backward()
+            self._optimiser.step()
+            self._optimiser.zero_grad()
+        with torch.no_grad():
+            self.model.after_step(step)
+            self.steps.put_back(step)
+            self._total += loss

@@ -1,0 +1,81 @@
+"""A run's folder, and the links in the working directory that point at the newest one."""
+
+import itertools
+import json
+import re
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+from mipl_runtime._internal.base import InputError, make_folder, write_file
+
+MODEL_NAME = "model.pt"
+BAGS = "bags.npz"
+METRICS = "metrics.json"
+DISAMBIGUATION = "disambiguation.csv"
+UNFINISHED = "unfinished.pt"  # apart from MODEL_NAME, so that a half-trained model is not exported by mistake
+
+_RUNS = Path("runs")
+
+
+def _slug(data: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", Path(data).stem)[:80]
+
+
+def new_folder(data: str) -> Path:
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{_slug(data)}"
+    make_folder(_RUNS)
+    for attempt in itertools.count(1):
+        folder = _RUNS / (name if attempt == 1 else f"{name}-{attempt}")
+        try:
+            folder.mkdir()
+            break
+        except FileExistsError:
+            continue
+    return folder
+
+
+def claim_folder(folder: Path) -> Path:
+    """A folder that the user named, provided that training into it would lose nothing."""
+    if (folder / UNFINISHED).exists():
+        raise InputError(f"{folder}: holds an unfinished run: add --resume, or choose another --out")
+    if taken := [name for name in (MODEL_NAME, BAGS, METRICS, DISAMBIGUATION) if (folder / name).exists()]:
+        raise InputError(f"{folder}: already holds {taken[0]}: remove it, or choose another --out")
+    return make_folder(folder)
+
+
+def unfinished_folder(data: str, folder: Path | None) -> Path:
+    """`folder`, or else that of the last run on `data` to have stopped early."""
+    if folder is not None:
+        if not (folder / UNFINISHED).is_file():
+            cause = "its run is finished" if (folder / MODEL_NAME).exists() else "it holds no run"
+            raise InputError(f"{folder}: there is nothing to resume: {cause}")
+        return folder
+    pattern = re.compile(rf"\d+-\d+-{re.escape(_slug(data))}(-\d+)?")
+    stopped = [path for path in _RUNS.glob(f"*/{UNFINISHED}") if pattern.fullmatch(path.parent.name)]
+    if not stopped:
+        raise InputError(f"{_RUNS}/ holds no unfinished run on {data}: name its folder with --out")
+    return max(stopped, key=lambda path: path.stat().st_mtime_ns).parent
+
+
+def link_newest(folder: Path) -> list[str]:
+    """Point the working directory's links at `folder`, and return their names. Any other file or link is left alone."""
+    linked = []
+    for name in (MODEL_NAME, BAGS):
+        link, target = Path(name), folder / name
+        if link.is_symlink() and link.readlink().parent.parent == _RUNS:
+            link.unlink()  # even with no target now: an earlier run's test bags may be this run's training bags
+        if link.exists() or link.is_symlink():
+            warnings.warn(
+                f"{name} here is not a link to a run, so it was left alone: this run is in {folder}",
+                stacklevel=1,
+            )
+        elif target.exists():
+            link.symlink_to(target)
+            linked.append(name)
+    return linked
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_file(path, json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
