@@ -173,14 +173,14 @@ def test_foreign_checkpoints_are_refused_and_never_run(exported):
     Path("cut.pt").write_bytes(Path("whole.pt").read_bytes()[:5000])
     torch.save({"weight": torch.ones(2)}, "other.pt")
     torch.save({"format": Touches()}, "code.pt")
-    torch.save(torch.load("whole.pt") | {"version": 2}, "newer.pt")
+    torch.save(torch.load("whole.pt") | {"version": 3}, "newer.pt")
     torch.save(torch.load("whole.pt") | {"weights": {}}, "hollow.pt")
     foreign = "not a checkpoint that mipl-train wrote"
     for name, cause in {
         "cut": "is cut off",
         "other": foreign,
         "code": foreign,
-        "newer": "version 2",
+        "newer": "version 3",
         "hollow": "is damaged",
     }.items():
         with pytest.raises(InputError, match=rf"{name}\.pt: .*{cause}"):

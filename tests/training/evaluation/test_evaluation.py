@@ -9,11 +9,11 @@ import pytest
 import scipy.stats
 import torch
 
-from mipl_runtime import Bags, InputError
+from mipl_runtime import Bags
 from mipl_training._internal.datasets import Dataset
 from mipl_training._internal.evaluation import Job, parse_variant, protocol, summary
 from mipl_training._internal.evaluation.side_by_side import interleave
-from mipl_training._internal.methods import METHODS, own_settings, resolve_settings
+from mipl_training._internal.methods import resolve_settings
 from mipl_training._internal.runs import metrics
 from tests.support import CPU, accuracy, make_bags, train
 
@@ -123,18 +123,6 @@ def test_jobs_on_one_device_outlive_a_neighbour_that_fails():
     assert "diverged" in failure.cause
     (alone,) = interleave([(1, Job(BAGS, BAGS, settings[1]))], CPU)
     np.testing.assert_array_equal(outcome.probabilities, alone.probabilities)
-
-
-@pytest.mark.parametrize("width", [6, 784])
-@pytest.mark.parametrize("method", METHODS)
-def test_a_run_records_just_the_settings_that_it_could_be_given(method, width):
-    bags = make_bags(20, width=width)
-    settings = resolve_settings(bags, method=method)
-    recorded = own_settings(settings)
-    assert resolve_settings(bags, **recorded) == settings
-    for name in vars(settings).keys() - recorded.keys():
-        with pytest.raises(InputError, match=f"{method} has no --{name.replace('_', '-')}"):
-            resolve_settings(bags, method=method, **{name: getattr(settings, name)})
 
 
 def test_worker_processes_give_the_results_of_one_process(tmp_path, one_thread):

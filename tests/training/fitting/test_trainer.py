@@ -12,7 +12,7 @@ from mipl_training import load_checkpoint
 from mipl_training._internal.evaluation import Job
 from mipl_training._internal.evaluation.side_by_side import interleave
 from mipl_training._internal.fitting import Checkpoint
-from mipl_training._internal.methods import ATTENTION_METHODS, METHODS, model_class, resolve_settings
+from mipl_training._internal.methods import ATTENTION_METHODS, METHODS, resolve_settings
 from mipl_training._internal.methods.encoder import Scaling
 from mipl_training._internal.runs import fingerprint
 from mipl_training._internal.steps import Noise
@@ -21,7 +21,7 @@ from tests.support import CPU, accuracy, make_bags, run_epochs, same_weights, st
 BAGS, TEST = make_bags(), make_bags(400, seed=1)
 SMALL = make_bags(45)
 METHODS = [name for name in METHODS if not name.endswith("-mean")]
-CAPTURED = [name for name in METHODS if model_class(name).capturable]
+CAPTURED = [name for name in METHODS if name not in ("miplgp", "pl-aggd-maxmin")]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 

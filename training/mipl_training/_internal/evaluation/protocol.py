@@ -15,7 +15,7 @@ from mipl_training._internal.datasets import Dataset
 from mipl_training._internal.evaluation.side_by_side import Failure, Job, Outcome, run_jobs
 from mipl_training._internal.evaluation.variants import Variant
 from mipl_training._internal.fitting import describe_device
-from mipl_training._internal.methods import own_settings, resolve_settings
+from mipl_training._internal.methods import resolve_settings
 from mipl_training._internal.runs import (
     confusion,
     fingerprint,
@@ -78,7 +78,7 @@ def _record(job: Job, outcome: Outcome, device: torch.device) -> _Record:
         **score_predictions(outcome.probabilities, job.test),
         "seconds": outcome.seconds,
         "device": describe_device(device),
-        "settings": own_settings(job.settings),
+        "settings": asdict(job.settings),
         "reliability": reliability(probabilities, labels).tolist(),
         "confusion": confusion(probabilities, labels).tolist(),
         "trace": outcome.trace,

@@ -1,10 +1,10 @@
 """A method as `mipl-eval` is given it: a name, then any settings of its own."""
 
 from dataclasses import dataclass
-from typing import Any, get_type_hints
+from typing import Any
 
 from mipl_runtime._internal.base import InputError
-from mipl_training._internal.methods import Settings, check_method
+from mipl_training._internal.methods import ALL_SETTINGS, settings_type
 
 
 @dataclass(frozen=True)
@@ -16,21 +16,13 @@ class Variant:
 
 def parse_variant(text: str) -> Variant:
     method, _, listed = text.partition(":")
-    check_method(method)
-    types = {name: kind for name, kind in get_type_hints(Settings).items() if name != "method"}
+    settings_type(method)
     chosen = {}
     for entry in filter(None, listed.split(",")):
         name, _, value = entry.strip().partition("=")
         name = name.replace("-", "_")
         try:
-            kind = types[name]
-            chosen[name] = (
-                {"true": True, "false": False}[value]
-                if kind is bool
-                else kind(value)
-                if kind in (int, float)
-                else value
-            )
+            chosen[name] = ALL_SETTINGS[name].parse(value)
         except (KeyError, ValueError):
             raise InputError(
                 f"--method {text}: {entry!r} is not a setting and its value, like epochs=50"

@@ -1,4 +1,4 @@
-from .checkpoint import Checkpoint, load_checkpoint
+from .checkpoint import Checkpoint, finished_checkpoint, load_checkpoint
 from .devices import choose_device, describe_device, keep_freed_memory, repeatable
 from .estimator import MiplClassifier
 from .trainer import Trainer
@@ -9,6 +9,7 @@ __all__ = [
     "Trainer",
     "choose_device",
     "describe_device",
+    "finished_checkpoint",
     "keep_freed_memory",
     "load_checkpoint",
     "repeatable",

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,9 @@ import torch
 from numpy.typing import ArrayLike
 
 from mipl_runtime._internal.backends import predict_from_files
-from mipl_runtime._internal.bags import FileRows
+from mipl_runtime._internal.bags import Bags, FileRows
 from mipl_runtime._internal.base import (
+    Floats,
     InputError,
     StrPath,
     check_bags,
@@ -23,10 +24,10 @@ from mipl_runtime._internal.base import (
 )
 from mipl_runtime._internal.model import Architecture, Prediction, check_finite
 from mipl_training._internal.fitting.devices import repeatable
-from mipl_training._internal.methods import AttentionModel, Model, Settings, model_class
+from mipl_training._internal.methods import AttentionModel, Model, build_model, settings_of, settings_type
 from mipl_training._internal.steps import in_chunks
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 
 _FORMAT = "promipl checkpoint"
 
@@ -39,6 +40,7 @@ class Checkpoint:
     extractor: str | None = None  # what their features came from, if their files said
     calibration: tuple[float, ...] = ()  # sorted conformal scores, if bags were set aside for them
     progress: dict[str, Any] | None = None  # only while the run is unfinished: what it resumes from
+    arrays: dict[str, Floats] = field(default_factory=dict)  # fitted beside the network, named "part.array"
 
     def predict(
         self,
@@ -96,10 +98,16 @@ class Checkpoint:
             "extractor": self.extractor,
             "calibration": list(self.calibration),
             "progress": self.progress,
+            "arrays": {name: torch.tensor(array) for name, array in self.arrays.items()},
         }
         buffer = io.BytesIO()
         torch.save(content, buffer)
         write_file(Path(path), buffer.getvalue())
+
+
+def finished_checkpoint(model: Model, training: Bags) -> Checkpoint:
+    """A trained model, with all that it keeps of its training bags."""
+    return Checkpoint(model, training.class_names(), training.generator, training.extractor)
 
 
 def load_checkpoint(path: StrPath) -> Checkpoint:
@@ -115,19 +123,34 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
         if content.get("version") not in range(1, CHECKPOINT_VERSION + 1):
             raise InputError(f"has checkpoint version {content.get('version')}, which needs a newer promipl")
         try:
-            settings = Settings(**content["settings"])
-            with torch.device("meta"):  # nothing is allocated, or drawn, for weights that the file replaces
-                model = model_class(settings.method)(
-                    Architecture.from_dict(content["architecture"]), settings
-                )
-            model.load_weights(content["weights"], assign=True)
-            return Checkpoint(
-                model.eval(),
-                tuple(content["classes"]),
-                content["generator"],
-                content["extractor"],
-                tuple(content["calibration"]),
-                content["progress"],
-            )
-        except (KeyError, TypeError, RuntimeError) as error:
+            return _from_content(_upgraded(content) if content["version"] == 1 else content)
+        except (KeyError, TypeError, AttributeError, RuntimeError) as error:
             raise InputError(f"is damaged, or from a newer promipl ({first_line(error)})") from None
+
+
+def _from_content(content: dict[str, Any]) -> Checkpoint:
+    settings = settings_type(content["settings"]["method"])(**content["settings"])
+    with torch.device("meta"):  # nothing is allocated, or drawn, for weights that the file replaces
+        model = build_model(settings, Architecture.from_dict(content["architecture"]))
+    model.load_weights(content["weights"], assign=True)
+    return Checkpoint(
+        model.eval(),
+        tuple(content["classes"]),
+        content["generator"],
+        content["extractor"],
+        tuple(content["calibration"]),
+        content["progress"],
+        {name: tensor.numpy() for name, tensor in content["arrays"].items()},
+    )
+
+
+def _upgraded(content: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 has every method's settings, whichever was trained, and a constant among the weights."""
+    own = {"method", *settings_of(settings_type(content["settings"]["method"]))}
+    return content | {
+        "settings": {name: value for name, value in content["settings"].items() if name in own},
+        "weights": {
+            name: tensor for name, tensor in content["weights"].items() if name != "candidate_model.others"
+        },
+        "arrays": {},
+    }

@@ -1,15 +1,25 @@
 """The training bags on their device, and the bags that each step takes."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from mipl_runtime._internal.bags import Bags, FileRows
 from mipl_runtime._internal.base import Floats, Indices, InputError
-from mipl_training._internal.methods import Settings
+from mipl_training._internal.methods import AttentionSettings, GradientSettings, Settings
 from mipl_training._internal.steps import Ranks, Step, bags_per_step, to_device
 
 _RESIDENT_BYTES = 512 << 20  # a cohort on disk that is no larger is read once, and kept on the device
+
+
+def _taken_sizes(bags: Bags, settings: Settings) -> Indices:
+    """[B]: how many of each bag's instances a step takes."""
+    sizes = np.diff(bags.offsets)
+    if isinstance(settings, AttentionSettings) and settings.sample_instances:
+        return np.minimum(sizes, settings.sample_instances)
+    return sizes
 
 
 class Steps:
@@ -19,9 +29,10 @@ class Steps:
         assert bags.candidates is not None
         self._ranks = ranks
         self._seed = settings.seed
-        self._host_sizes = np.minimum(np.diff(bags.offsets), settings.sample_instances or len(bags.instances))
-        self.size = bags_per_step(len(bags), settings.batch_size)
-        self.count = -(-len(bags) // self.size)
+        self._host_sizes = _taken_sizes(bags, settings)
+        batch_size = settings.batch_size if isinstance(settings, GradientSettings) else len(bags)
+        self.size = bags_per_step(len(bags), batch_size)
+        self.count = math.ceil(len(bags) / self.size)
         if self.size < ranks.size:
             raise InputError(
                 f"a step of {self.size} bags cannot be shared by {ranks.size} ranks: raise --batch-size"
@@ -47,7 +58,8 @@ class Steps:
 
     def take(self, row_count: int) -> Step:
         bags = self._order.index_select(0, self._cursor)[0]
-        offsets = torch.nn.functional.pad(self._sizes.index_select(0, self._cursor)[0].cumsum(0), (1, 0))
+        sizes = self._sizes.index_select(0, self._cursor)[0]
+        offsets = torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
         self._cursor += 1
         instances = self._gather(bags, offsets, row_count)
         return Step(instances, offsets, self._candidates[bags], self.label_weights[bags], bags)
@@ -78,11 +90,10 @@ class ResidentSteps(Steps):
         self._instances = to_device(np.asarray(bags.instances), device)
         self._starts = to_device(bags.offsets[:-1], device)
         # The order of every epoch follows from the seed, so the fullest step of the whole run is known now.
-        self._capacity = (
-            max(int(self._own_sizes(epoch).sum(axis=1).max()) for epoch in range(settings.epochs))
-            if padded
-            else None
-        )
+        self._capacity = None
+        if padded:
+            rows_by_epoch = (self._own_sizes(epoch).sum(axis=1) for epoch in range(settings.epochs))
+            self._capacity = max(int(rows.max()) for rows in rows_by_epoch)
 
     def start(self, epoch: int) -> list[int]:
         return [self._capacity or rows for rows in super().start(epoch)]
@@ -90,9 +101,8 @@ class ResidentSteps(Steps):
     def _gather(self, bags: Tensor, offsets: Tensor, row_count: int) -> Tensor:
         rows = torch.arange(row_count, device=offsets.device).minimum(offsets[-1] - 1)
         shifts = self._starts[bags] - offsets[:-1]
-        return self._instances.index_select(
-            0, rows + shifts[torch.searchsorted(offsets[1:], rows, right=True)]
-        )
+        owners = torch.searchsorted(offsets[1:], rows, right=True)
+        return self._instances.index_select(0, rows + shifts[owners])
 
 
 class FetchedSteps(Steps):
@@ -122,6 +132,7 @@ class FetchedSteps(Steps):
 
 def open_steps(bags: Bags, settings: Settings, device: torch.device, ranks: Ranks, *, padded: bool) -> Steps:
     on_disk = isinstance(bags.instances, FileRows) and bags.instances.nbytes > _RESIDENT_BYTES
-    if on_disk or 0 < settings.sample_instances < np.diff(bags.offsets).max():
+    sampled = _taken_sizes(bags, settings).sum() < len(bags.instances)
+    if on_disk or sampled:
         return FetchedSteps(bags, settings, device, ranks)
     return ResidentSteps(bags, settings, device, ranks, padded=padded)

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.base import Floats, InputError, check_candidates
 from mipl_runtime._internal.readers import Problems, pack
-from mipl_training._internal.fitting.checkpoint import Checkpoint
+from mipl_training._internal.fitting.checkpoint import finished_checkpoint
 from mipl_training._internal.fitting.devices import choose_device
 from mipl_training._internal.fitting.trainer import Trainer
 from mipl_training._internal.methods import resolve_settings
@@ -54,7 +54,7 @@ class MiplClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if value is not None
         }
         trainer = Trainer(training, resolve_settings(training, **chosen), choose_device(self.device))
-        self.checkpoint_ = Checkpoint(trainer.run(), training.class_names())
+        self.checkpoint_ = finished_checkpoint(trainer.run(), training)
         self.classes_, self.n_features_in_ = classes, training.width
         return self
 

@@ -17,7 +17,7 @@ from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.base import InputError
 from mipl_training._internal.fitting.dealing import ResidentSteps, open_steps
 from mipl_training._internal.fitting.devices import repeatable
-from mipl_training._internal.methods import ATTENTION_METHODS, Model, Settings, model_class
+from mipl_training._internal.methods import AttentionSettings, Model, Settings, build_model
 from mipl_training._internal.steps import ALONE, Noise, Ranks, Step
 
 _EAGER_STEPS = 3  # before capture, so that the optimiser's state and the libraries' workspaces exist
@@ -51,28 +51,27 @@ class Trainer:
         *,
         padded: bool = False,
     ) -> None:
-        if ranks.size > 1 and settings.method not in ATTENTION_METHODS:
+        if ranks.size > 1 and not isinstance(settings, AttentionSettings):
             raise InputError(f"{settings.method} trains in one process only: run it without torchrun")
         started = time.perf_counter()
         self.settings = settings
         self.losses: list[float] = []  # the mean of each finished epoch
         self._bags = replace(bags, labels=None)
-        method = model_class(settings.method)
+        architecture = settings.architecture(bags.width, len(bags.class_names()))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
-            self.model = method(method.plan(settings, bags.width, len(bags.class_names())), settings).to(
-                device
-            )
+            self.model = build_model(settings, architecture).to(device)
         self.model.ranks = ranks
-        captured = device.type == "cuda" and method.capturable and ranks.size == 1
+        captured = device.type == "cuda" and self.model.capturable and ranks.size == 1
         with repeatable():
             self.steps = open_steps(
                 self.model.prepare(self._bags), settings, device, ranks, padded=padded or captured
             )
         captured = captured and isinstance(self.steps, ResidentSteps)
+        dropout = settings.dropout if isinstance(settings, AttentionSettings) else 0.0
         # Another seed than the weights': on a CPU the two would otherwise be the same stream of numbers.
-        self._noise = Noise(settings.seed ^ 0x9E3779B9, settings.dropout, device, ranks)
-        self._learning_rate = torch.tensor(float(settings.learning_rate), device=device)
+        self._noise = Noise(settings.seed ^ 0x9E3779B9, dropout, device, ranks)
+        self._learning_rate = torch.zeros((), device=device)
         self._total = torch.zeros((), device=device)
         self.seconds = time.perf_counter() - started
         self._optimiser = self.model.optimiser(self._learning_rate)
@@ -146,7 +145,8 @@ class Trainer:
 
     def _run_epoch(self) -> None:
         self.model.train().start_epoch(self.epoch)
-        self._learning_rate.fill_(self.model.learning_rate_at(self.epoch))
+        if self._optimiser:
+            self._learning_rate.fill_(self.model.learning_rate_at(self.epoch))
         self._noise.start_epoch(self.epoch)
         self._total.zero_()
         for row_count in self.steps.start(self.epoch):

@@ -1,21 +1,33 @@
 from .attention import AttentionModel
-from .defaults import ATTENTION_METHODS, METHODS, check_method, own_settings, resolve_settings
+from .catalogue import METHODS, PromiplSettings
+from .choosing import (
+    ALL_SETTINGS,
+    ATTENTION_METHODS,
+    DEFAULT_METHOD,
+    build_model,
+    resolve_settings,
+    settings_type,
+)
 from .model import BagState, Model
 from .promipl import Promipl
-from .registry import model_class
-from .settings import Settings, option_name
+from .settings import AttentionSettings, GradientSettings, Settings, option_name, settings_of
 
 __all__ = [
+    "ALL_SETTINGS",
     "ATTENTION_METHODS",
+    "DEFAULT_METHOD",
     "METHODS",
     "AttentionModel",
+    "AttentionSettings",
     "BagState",
+    "GradientSettings",
     "Model",
     "Promipl",
+    "PromiplSettings",
     "Settings",
-    "check_method",
-    "model_class",
+    "build_model",
     "option_name",
-    "own_settings",
     "resolve_settings",
+    "settings_of",
+    "settings_type",
 ]

@@ -8,9 +8,9 @@ from mipl_ext.ops import attention_pool
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.model import Architecture
 from mipl_training._internal.methods.encoder import InstanceEncoder
-from mipl_training._internal.methods.model import BagState, Model
+from mipl_training._internal.methods.model import BagState, Model, cosine_decay
 from mipl_training._internal.methods.normalisation import Bias
-from mipl_training._internal.methods.settings import Settings
+from mipl_training._internal.methods.settings import AttentionSettings
 from mipl_training._internal.steps import Noise
 
 _START_TEMPERATURE = 5.0
@@ -59,10 +59,18 @@ class LinearScorer(nn.Module):
 _SCORERS = {"gated": GatedScorer, "tied": TiedScorer, "linear": LinearScorer}
 
 
+def annealed(epoch: float, min_temperature: float) -> float:
+    """Eq. 3: from 5, down 5% an epoch."""
+    return max(min_temperature, _START_TEMPERATURE * float(_TEMPERATURE_FALL**epoch))
+
+
 class AttentionModel(Model):
+    settings: AttentionSettings
     temperature: Tensor
 
-    def __init__(self, architecture: Architecture, settings: Settings, output: type[Bias] = Bias) -> None:
+    def __init__(
+        self, architecture: Architecture, settings: AttentionSettings, output: type[Bias] = Bias
+    ) -> None:
         super().__init__(architecture, settings)
         self.encoder = InstanceEncoder(architecture)
         self.attention = _SCORERS[architecture.scorer](architecture)
@@ -78,9 +86,17 @@ class AttentionModel(Model):
         super().start_epoch(epoch)
         self.temperature.fill_(self.temperature_at(epoch))
 
-    def temperature_at(self, epoch: float) -> float:
-        """Eq. 3: from 5, down 5% an epoch."""
-        return max(self.settings.min_temperature, _START_TEMPERATURE * float(_TEMPERATURE_FALL**epoch))
+    def temperature_at(self, epoch: int) -> float:
+        return 1.0
+
+    def optimiser(self, learning_rate: Tensor) -> torch.optim.Optimizer:
+        decay = self.settings.weight_decay
+        return torch.optim.SGD(
+            self.parameters(), learning_rate, momentum=0.9, weight_decay=decay, nesterov=True, fused=True
+        )
+
+    def learning_rate_at(self, epoch: int) -> float:
+        return cosine_decay(self.settings.learning_rate, epoch, self.settings.epochs)
 
     def forward(self, instances: Tensor, offsets: Tensor, noise: Noise | None = None) -> BagState:
         architecture = self.architecture

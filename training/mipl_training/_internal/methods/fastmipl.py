@@ -10,13 +10,11 @@ from mipl_ext.ops import attention_pool
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.model import Architecture
 from mipl_training._internal.methods.attention import AttentionModel, LinearScorer
+from mipl_training._internal.methods.catalogue import FastmiplSettings
 from mipl_training._internal.methods.model import normalised
 from mipl_training._internal.methods.normalisation import StoredAffine
-from mipl_training._internal.methods.released import CHANNELS
-from mipl_training._internal.methods.settings import Settings
 from mipl_training._internal.steps import Noise, Step, in_chunks
 
-_LAYERS = {"sival": (512, 1024, 256), "crc-sift": (1024, 512, 64)}
 _EPSILON = 1e-8
 
 
@@ -36,28 +34,18 @@ class Fastmipl(AttentionModel):
     Cholesky factorisation at every step.
     """
 
+    settings: FastmiplSettings
     attention: LinearScorer
     output: StoredAffine
     _bag_count = 1
 
-    def __init__(self, architecture: Architecture, settings: Settings) -> None:
+    def __init__(self, architecture: Architecture, settings: FastmiplSettings) -> None:
         super().__init__(architecture, settings, StoredAffine)
         classes, size = architecture.class_count, 2 * architecture.embedding_width
         self.below_diagonal = nn.Parameter(torch.zeros(classes, size, size))
         self.log_diagonal = nn.Parameter(torch.full((classes, 2, size // 2), math.log(0.1) / 2))
         self.log_prior_variance = nn.Parameter(torch.full((classes, 2, 1), math.log(0.5)))
         nn.init.zeros_(self.attention.score.weight)
-
-    @classmethod
-    def plan(cls, settings: Settings, width: int, class_count: int) -> Architecture:
-        image = settings.encoder == "image"
-        layers = (256, 128) if image else _LAYERS.get(settings.preset, (512, 256))
-        return Architecture(
-            width, class_count, CHANNELS if image else (), layers, "linear", 0, "class", False
-        )
-
-    def temperature_at(self, epoch: float) -> float:
-        return 1.0
 
     def learning_rate_at(self, epoch: int) -> float:
         return self.settings.learning_rate

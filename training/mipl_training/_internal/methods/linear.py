@@ -4,16 +4,18 @@ import torch
 from torch import Tensor, nn
 
 from mipl_runtime._internal.model import Architecture
+from mipl_training._internal.methods.catalogue import LinearSettings, LwsSettings
 from mipl_training._internal.methods.model import cross_entropy, within
 from mipl_training._internal.methods.reduced import ReducedModel
-from mipl_training._internal.methods.settings import Settings
 from mipl_training._internal.steps import Noise, Step
 
 _HALVING_EPOCHS = 50
 
 
 class LinearModel(ReducedModel):
-    def __init__(self, architecture: Architecture, settings: Settings) -> None:
+    settings: LinearSettings
+
+    def __init__(self, architecture: Architecture, settings: LinearSettings) -> None:
         super().__init__(architecture, settings)
         self.classifier = nn.Linear(self.vector_width, architecture.class_count)
 
@@ -42,6 +44,8 @@ class Proden(LinearModel):
 
 class Lws(Proden):
     """Its label weights cover the other classes too, and sum to one on each side."""
+
+    settings: LwsSettings
 
     def loss(self, step: Step, noise: Noise) -> Tensor:
         logits = self.classify(step.instances)

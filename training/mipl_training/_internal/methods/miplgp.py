@@ -9,14 +9,13 @@ from torch import Tensor, nn
 
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.model import Architecture
+from mipl_training._internal.methods.catalogue import MiplgpSettings
 from mipl_training._internal.methods.encoder import Scaling
-from mipl_training._internal.methods.model import BagState, Model, normalised
-from mipl_training._internal.methods.settings import Settings
+from mipl_training._internal.methods.model import BagState, Model, cosine_decay, normalised
 from mipl_training._internal.steps import Noise, Step
 
-with warnings.catch_warnings(
-    action="ignore"
-):  # about the torch features that it uses, which is not the user's affair
+# Its warnings are about the torch features that it uses, which is not the user's affair.
+with warnings.catch_warnings(action="ignore"):
     import gpytorch
 
 _CONCENTRATION_FLOOR = 1e-4
@@ -40,13 +39,14 @@ class Miplgp(Model):
     capturable = False
     fitted = ("inducing", "whitening", "projections", "roots")
 
+    settings: MiplgpSettings
     draws: Tensor  # [512, k], the same for every instance, so that a bag's result does not depend on the call
     inducing: Tensor  # [M, d]
     whitening: Tensor  # [M, M], the inverse Cholesky factor of their kernel
     projections: Tensor  # [M, k], from whitened features to the mean
     roots: Tensor  # [k, M, M], from whitened features to a vector whose square is the variance left
 
-    def __init__(self, architecture: Architecture, settings: Settings) -> None:
+    def __init__(self, architecture: Architecture, settings: MiplgpSettings) -> None:
         super().__init__(architecture, settings)
         self.scaling = Scaling(architecture.width)
         with torch.device("cpu"):  # GPyTorch reads values as it builds, so it cannot start on the meta device
@@ -64,6 +64,9 @@ class Miplgp(Model):
 
     def optimiser(self, learning_rate: Tensor) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), learning_rate, fused=True)
+
+    def learning_rate_at(self, epoch: int) -> float:
+        return cosine_decay(self.settings.learning_rate, epoch, self.settings.epochs)
 
     def loss(self, step: Step, noise: Noise) -> Tensor:
         """The negative log marginal likelihood, summed over classes, for each instance."""
@@ -87,13 +90,12 @@ class Miplgp(Model):
         kernel = self.kernel(self.inducing.double()).to_dense() + _JITTER * self.kernel.outputscale * identity
         self.whitening = torch.linalg.solve_triangular(torch.linalg.cholesky(kernel), identity, upper=False)
 
-        classes = (
-            self.architecture.class_count
-        )  # "negative" is dropped before the softmax, so it is not needed
+        # "Negative" is dropped before the softmax, so it is not needed.
+        classes = self.architecture.class_count
         features = torch.cat(
             [
                 self._features(torch.tensor(rows, device=self.device))
-                for rows in np.array_split(instances, -(-len(instances) // _CHUNK))
+                for rows in np.array_split(instances, math.ceil(len(instances) / _CHUNK))
             ]
         )
         inherited = torch.tensor(bags.candidates).repeat_interleave(

@@ -25,7 +25,7 @@ class Model(nn.Module):
     """A network with its loss. Unless `capturable` is off, `loss` and `after_step` are recorded in a CUDA
     graph: they may not read from the device, and what changes between epochs must live in a tensor."""
 
-    capturable: ClassVar[bool] = True
+    capturable = True
     fitted: ClassVar[tuple[str, ...]] = ()  # buffers whose shapes come from the training bags
 
     ranks: Ranks = ALONE  # set by the trainer
@@ -39,10 +39,6 @@ class Model(nn.Module):
         self.register_buffer("elapsed", torch.zeros(()))
         for name in self.fitted:
             self.register_buffer(name, torch.zeros(0))
-
-    @classmethod
-    def plan(cls, settings: Settings, width: int, class_count: int) -> Architecture:
-        return Architecture(width, class_count)
 
     @property
     def device(self) -> torch.device:
@@ -75,18 +71,21 @@ class Model(nn.Module):
         return torch.where(candidates, state.logits, MASKED).log_softmax(dim=1)
 
     def optimiser(self, learning_rate: Tensor) -> torch.optim.Optimizer | None:
-        decay = self.settings.weight_decay
-        return torch.optim.SGD(
-            self.parameters(), learning_rate, 0.9, weight_decay=decay, nesterov=True, fused=True
-        )
+        """None for a method whose `loss` updates the model by itself."""
+        raise NotImplementedError
 
     def learning_rate_at(self, epoch: int) -> float:
-        return self.settings.learning_rate * (1 + math.cos(math.pi * epoch / self.settings.epochs)) / 2
+        """Asked only of a method that has an optimiser."""
+        raise NotImplementedError
 
     def load_weights(self, weights: dict[str, Any], *, assign: bool = False) -> None:
         for name in self.fitted:
             setattr(self, name, torch.empty_like(weights[name], device=self.device))
         self.load_state_dict(weights, assign=assign)
+
+
+def cosine_decay(learning_rate: float, epoch: int, epochs: int) -> float:
+    return learning_rate * (1 + math.cos(math.pi * epoch / epochs)) / 2
 
 
 def normalised(weights: Tensor) -> Tensor:

@@ -1,25 +1,28 @@
 """PROMIPL. docs/method.md gives the equations, and where they depart from the paper's."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from mipl_runtime._internal.model import Architecture
-from mipl_training._internal.methods.attention import AttentionModel
+from mipl_training._internal.methods.attention import AttentionModel, annealed
+from mipl_training._internal.methods.catalogue import PromiplSettings
 from mipl_training._internal.methods.model import MASKED, BagState
 from mipl_training._internal.methods.normalisation import BatchNormalisation
-from mipl_training._internal.methods.settings import Settings
 from mipl_training._internal.steps import Noise, Step
 
-_CHANNELS = (16, 32)
 _HIDDEN_WIDTH = 64
 _START_VARIANCE = 0.02
 _MIN_VARIANCE = 1e-6
 _FULL_EPOCHS = 100
 _WARM_UP = 0.3  # the share of the epochs before the logits' scale and bias, and p(s | z, y), are learned
+_FEW_CLASSES = 64  # up to here, trying every class as y costs less than finding the candidates
+_PART_VALUES = 1 << 22  # in the [pairs, k] logits that are held at once
 
 
 class Posterior(nn.Module):
@@ -45,7 +48,6 @@ class CandidateModel(nn.Module):
     code for the set itself, which with many false labels pays better than the true class does.
     """
 
-    others: Tensor
     release: Tensor
 
     def __init__(self, architecture: Architecture) -> None:
@@ -53,53 +55,81 @@ class CandidateModel(nn.Module):
         self.latent = nn.Linear(architecture.latent_width, _HIDDEN_WIDTH)
         self.label = nn.Parameter(torch.randn(architecture.class_count, _HIDDEN_WIDTH) * 0.1)
         self.inclusion = nn.Linear(_HIDDEN_WIDTH, architecture.class_count)
-        self.register_buffer("others", 1 - torch.eye(architecture.class_count))
         self.register_buffer("release", torch.zeros(()))
         nn.init.zeros_(self.inclusion.weight)
         nn.init.zeros_(self.inclusion.bias)
 
     def forward(self, latent: Tensor) -> Tensor:
         """The Bernoulli logits for every y at once, [B, y, class]."""
-        logits: Tensor = self.inclusion((self.latent(latent.detach())[:, None] + self.label).relu())
-        return self.release * logits
+        return self._logits(self.latent(latent.detach())[:, None] + self.label)
 
     def log_likelihood(self, latent: Tensor, candidates: Tensor) -> Tensor:
         """log p(s | z, y), [B, y], where y is a candidate. Elsewhere q gives it no weight."""
-        signs = torch.where(candidates, 1.0, -1.0)[:, None]
-        return (functional.logsigmoid(self(latent) * signs) * self.others).sum(dim=2)
+        class_count = candidates.shape[1]
+        if class_count <= _FEW_CLASSES:
+            others = ~torch.eye(class_count, dtype=torch.bool, device=candidates.device)
+            return _log_chance(self(latent), candidates[:, None], others)
+
+        def of_pairs(bags: Tensor, labels: Tensor) -> Tensor:
+            others = labels[:, None] != torch.arange(class_count, device=labels.device)
+            return _log_chance(self._pair_logits(latent, bags, labels), candidates[bags], others)
+
+        # The backward pass computes each part again, so memory is bounded however many candidates there are.
+        parts = [checkpoint(of_pairs, *pairs, use_reentrant=False) for pairs in _candidate_pairs(candidates)]
+        return parts[0].new_zeros(candidates.shape).masked_scatter(candidates, torch.cat(parts))
+
+    def inclusion_chances(self, latent: Tensor, candidates: Tensor, posterior: Tensor) -> Tensor:
+        """Each class's chance of joining the set, [B, k], where y follows `posterior` over the candidates."""
+        chances = torch.zeros_like(posterior)
+        for bags, labels in _candidate_pairs(candidates):
+            given_label = self._pair_logits(latent, bags, labels).sigmoid().scatter(1, labels[:, None], 1.0)
+            chances.index_add_(0, bags, posterior[bags, labels, None] * given_label)
+        return chances
+
+    def _pair_logits(self, latent: Tensor, bags: Tensor, labels: Tensor) -> Tensor:
+        """[pairs, class]. Unlike indexing, `embedding` sums its gradients in the same order on every run."""
+        of_bags = functional.embedding(bags, self.latent(latent.detach()))
+        return self._logits(of_bags + functional.embedding(labels, self.label))
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        logits: Tensor = self.inclusion(hidden.relu())
+        return self.release * logits
+
+
+def _candidate_pairs(candidates: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """The bag and the class of every candidate, row by row, in parts of a bounded size."""
+    for pairs in candidates.nonzero().split(max(1, _PART_VALUES // candidates.shape[1])):
+        yield pairs[:, 0], pairs[:, 1]
+
+
+def _log_chance(logits: Tensor, members: Tensor, drawn: Tensor) -> Tensor:
+    """That, of the classes `drawn`, just the `members` join the set. Classes run along the last axis."""
+    signs = torch.where(members, 1.0, -1.0)
+    return (functional.logsigmoid(logits * signs) * drawn).sum(dim=-1)
 
 
 class Promipl(AttentionModel):
+    settings: PromiplSettings
     output: BatchNormalisation
 
-    def __init__(self, architecture: Architecture, settings: Settings) -> None:
+    def __init__(self, architecture: Architecture, settings: PromiplSettings) -> None:
         super().__init__(architecture, settings, BatchNormalisation)
         self.variance = nn.Linear(architecture.embedding_width, architecture.latent_width)
         self.posterior = Posterior(architecture)
         self.candidate_model = CandidateModel(architecture)
+        if architecture.class_count > _FEW_CLASSES:
+            self.capturable = False  # the number of candidates, and so a shape, differs between steps
         nn.init.zeros_(self.variance.weight)
         nn.init.constant_(self.variance.bias, math.log(math.expm1(_START_VARIANCE)))
-
-    @classmethod
-    def plan(cls, settings: Settings, width: int, class_count: int) -> Architecture:
-        return Architecture(
-            width,
-            class_count,
-            channels=_CHANNELS if settings.encoder == "image" else (),
-            layers=(settings.embedding_width,) * settings.layers,
-            attention_width=settings.attention_width,
-            heads=settings.heads,
-            standardize=settings.standardize,
-        )
 
     def start_epoch(self, epoch: int) -> None:
         super().start_epoch(epoch)
         for part in (self.output, self.candidate_model):
             part.release.fill_(epoch >= _WARM_UP * self.settings.epochs)
 
-    def temperature_at(self, epoch: float) -> float:
+    def temperature_at(self, epoch: int) -> float:
         """A run of under 100 epochs passes through the same fall faster."""
-        return super().temperature_at(epoch * max(1, _FULL_EPOCHS / self.settings.epochs))
+        return annealed(epoch * max(1, _FULL_EPOCHS / self.settings.epochs), self.settings.min_temperature)
 
     def pool(
         self, values: Tensor, embeddings: Tensor, scores: Tensor, offsets: Tensor, noise: Noise | None
@@ -112,9 +142,8 @@ class Promipl(AttentionModel):
             torch.cat([values, variances], dim=2), embeddings, scores, offsets, noise
         )
         mean, variance = moments.chunk(2, dim=2)
-        return torch.addcmul(
-            mean, variance.clamp_min(_MIN_VARIANCE).sqrt(), noise.normal(*mean.shape)
-        ), attention
+        deviation = variance.clamp_min(_MIN_VARIANCE).sqrt()
+        return torch.addcmul(mean, deviation, noise.normal(*mean.shape)), attention
 
     def log_posterior(self, state: BagState, candidates: Tensor) -> Tensor:
         log_posterior: Tensor = self.posterior(state.latent, state.logits, candidates)
@@ -135,10 +164,9 @@ class Promipl(AttentionModel):
 
     def reconstruct(self, state: BagState, candidates: Tensor, label_weights: Tensor) -> Tensor:
         """Each class's chance of being a candidate, under q."""
-        inclusion = torch.where(
-            self.candidate_model.others > 0, self.candidate_model(state.latent).sigmoid(), 1
-        )
-        return (self.log_posterior(state, candidates).exp()[:, :, None] * inclusion).sum(dim=1)
+        assert state.latent is not None
+        posterior = self.log_posterior(state, candidates).exp()
+        return self.candidate_model.inclusion_chances(state.latent, candidates, posterior)
 
     def optimiser(self, learning_rate: Tensor) -> torch.optim.Optimizer:
         groups: list[dict[str, Any]] = [

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from mipl_runtime._internal.model import Architecture
+from mipl_training._internal.methods.catalogue import PromiplPaperSettings
 from mipl_training._internal.methods.model import BagState, cross_entropy, normalised
-from mipl_training._internal.methods.released import ReleasedModel
-from mipl_training._internal.methods.settings import Settings
+from mipl_training._internal.methods.released import AnnealedModel
 from mipl_training._internal.steps import Noise, Step
 
 _SHARPNESS = 1.5  # of the relaxed Bernoulli draw
@@ -20,8 +20,10 @@ def _sigmoid_network(*widths: int) -> nn.Sequential:
     return nn.Sequential(*layers[:-1], nn.Sigmoid())
 
 
-class PromiplPaper(ReleasedModel):
-    def __init__(self, architecture: Architecture, settings: Settings) -> None:
+class PromiplPaper(AnnealedModel):
+    settings: PromiplPaperSettings
+
+    def __init__(self, architecture: Architecture, settings: PromiplPaperSettings) -> None:
         super().__init__(architecture, settings)
         joined = architecture.latent_width + architecture.class_count
         self.inference = _sigmoid_network(joined, 256, 512, 256, architecture.class_count)

@@ -11,9 +11,9 @@ from torch.nn import functional
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.model import IMAGE_SIDE, Architecture
 from mipl_training._internal.datasets import draw_split
-from mipl_training._internal.methods.model import MASKED, BagState, cross_entropy, normalised
+from mipl_training._internal.methods.catalogue import PromiplPlusSettings
+from mipl_training._internal.methods.model import MASKED, BagState, cosine_decay, cross_entropy, normalised
 from mipl_training._internal.methods.promipl import Promipl
-from mipl_training._internal.methods.settings import Settings
 from mipl_training._internal.steps import Noise, Step, in_chunks
 
 _FIRST_CYCLE = 0.7  # of the epochs
@@ -65,10 +65,11 @@ class PromiplPlus(Promipl):
 
     fitted = ("counted",)
 
+    settings: PromiplPlusSettings
     counted: Tensor  # [training bags]: 1 for those in the loss
     calibrated_scale: Tensor
 
-    def __init__(self, architecture: Architecture, settings: Settings) -> None:
+    def __init__(self, architecture: Architecture, settings: PromiplPlusSettings) -> None:
         super().__init__(architecture, settings)
         self.register_buffer("calibrated_scale", torch.zeros(()))
         self._boundary = max(1, round(_FIRST_CYCLE * settings.epochs))
@@ -91,13 +92,10 @@ class PromiplPlus(Promipl):
         self.candidate_model.release.fill_(epoch >= self._boundary)
 
     def learning_rate_at(self, epoch: int) -> float:
-        first = epoch < self._boundary
-        elapsed = (
-            epoch / self._boundary
-            if first
-            else (epoch - self._boundary) / (self.settings.epochs - self._boundary)
-        )
-        return self.settings.learning_rate * (1 if first else _REHEAT) * (1 + math.cos(math.pi * elapsed)) / 2
+        rate, boundary = self.settings.learning_rate, self._boundary
+        if epoch < boundary:
+            return cosine_decay(rate, epoch, boundary)
+        return cosine_decay(_REHEAT * rate, epoch - boundary, self.settings.epochs - boundary)
 
     def pool(
         self, values: Tensor, embeddings: Tensor, scores: Tensor, offsets: Tensor, noise: Noise | None

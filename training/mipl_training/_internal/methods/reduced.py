@@ -10,12 +10,14 @@ from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.model import Architecture
 from mipl_training._internal.methods.encoder import Scaling
 from mipl_training._internal.methods.model import BagState, Model
-from mipl_training._internal.methods.settings import Settings
+from mipl_training._internal.methods.settings import PresetSettings
 from mipl_training._internal.steps import Noise, in_chunks
 
 
 class ReducedModel(Model):
-    def __init__(self, architecture: Architecture, settings: Settings) -> None:
+    settings: PresetSettings
+
+    def __init__(self, architecture: Architecture, settings: PresetSettings) -> None:
         super().__init__(architecture, settings)
         self._reductions = ("mean",) if settings.method.endswith("-mean") else ("max", "min")
         self.vector_width = architecture.width * len(self._reductions)

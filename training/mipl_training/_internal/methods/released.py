@@ -1,22 +1,21 @@
 """DEMIPL, ELIMIPL, MIPLMA and CDL, in the form of their authors' programs. docs/methods.md has the equations."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from mipl_runtime._internal.bags import Bags
-from mipl_runtime._internal.model import Architecture
-from mipl_training._internal.methods.attention import AttentionModel
+from mipl_training._internal.methods.attention import AttentionModel, annealed
+from mipl_training._internal.methods.catalogue import (
+    AnnealedSettings,
+    DemiplSettings,
+    ElimiplSettings,
+    MiplmaSettings,
+)
 from mipl_training._internal.methods.model import BagState, cross_entropy, within
-from mipl_training._internal.methods.settings import Settings
 from mipl_training._internal.steps import Noise, Step, bags_per_step
-
-CHANNELS = (20, 50)
-
-_SCORER_WIDTH = 128
 
 
 class ReleasedModel(AttentionModel):
@@ -24,18 +23,9 @@ class ReleasedModel(AttentionModel):
 
     _bags_per_step = 1
 
-    @classmethod
-    def plan(cls, settings: Settings, width: int, class_count: int) -> Architecture:
-        channels = CHANNELS if settings.encoder == "image" else ()
-        layers = (settings.embedding_width,)
-        return Architecture(width, class_count, channels, layers, "tied", _SCORER_WIDTH, bounded_logits=True)
-
     def prepare(self, bags: Bags) -> Bags:
         self._bags_per_step = bags_per_step(len(bags), self.settings.batch_size)
         return super().prepare(bags)
-
-    def temperature_at(self, epoch: float) -> float:
-        return math.sqrt(self.architecture.embedding_width) * super().temperature_at(epoch)
 
     def learning_rate_at(self, epoch: int) -> float:
         """The published rates are for one bag a step, so each bag of a larger step keeps that much pull."""
@@ -55,6 +45,13 @@ class ReleasedModel(AttentionModel):
         step.label_weights.lerp_(beliefs.detach(), self.elapsed)
 
 
+class AnnealedModel(ReleasedModel):
+    settings: AnnealedSettings
+
+    def temperature_at(self, epoch: int) -> float:
+        return math.sqrt(self.architecture.embedding_width) * annealed(epoch, self.settings.min_temperature)
+
+
 def _gap(logits: Tensor, candidates: Tensor) -> Tensor:
     """1 - (the best candidate's probability - the best other class's)."""
     probabilities = logits.softmax(dim=1)
@@ -62,12 +59,7 @@ def _gap(logits: Tensor, candidates: Tensor) -> Tensor:
 
 
 class Demipl(ReleasedModel):
-    @classmethod
-    def plan(cls, settings: Settings, width: int, class_count: int) -> Architecture:
-        return replace(super().plan(settings, width, class_count), standardize=False, sigmoid_weights=True)
-
-    def temperature_at(self, epoch: float) -> float:
-        return 1.0
+    settings: DemiplSettings
 
     def objective(self, state: BagState, step: Step) -> Tensor:
         assert state.scores is not None
@@ -78,11 +70,9 @@ class Demipl(ReleasedModel):
 
 
 class Elimipl(ReleasedModel):
-    @classmethod
-    def plan(cls, settings: Settings, width: int, class_count: int) -> Architecture:
-        return replace(super().plan(settings, width, class_count), standardize=False)
+    settings: ElimiplSettings
 
-    def temperature_at(self, epoch: float) -> float:
+    def temperature_at(self, epoch: int) -> float:
         return math.sqrt(self.architecture.embedding_width)
 
     def objective(self, state: BagState, step: Step) -> Tensor:
@@ -93,19 +83,17 @@ class Elimipl(ReleasedModel):
         return (cross_entropy(state.logits, step.label_weights) + penalties).mean()
 
 
-class Miplma(ReleasedModel):
+class Miplma(AnnealedModel):
+    settings: MiplmaSettings
+
     def objective(self, state: BagState, step: Step) -> Tensor:
         gap = _gap(state.logits, step.candidates)
         margin = (gap / 4) / (1 - gap / math.sqrt(8))
         return (cross_entropy(state.logits, step.label_weights) + self.settings.margin_weight * margin).mean()
 
 
-class Cdl(ReleasedModel):
+class Cdl(AnnealedModel):
     """The variant MAM-CN: MIPLMA's pooling, an ordinary softmax, and the best non-candidate as the rival."""
-
-    @classmethod
-    def plan(cls, settings: Settings, width: int, class_count: int) -> Architecture:
-        return replace(super().plan(settings, width, class_count), bounded_logits=False)
 
     def objective(self, state: BagState, step: Step) -> Tensor:
         # A gradient through the factor would reward trust in any one candidate. With many false labels, the

@@ -1,89 +1,187 @@
-"""Everything that a run can be told. `defaults.py` fills it in for each method."""
+"""What every method's settings are made of. `catalogue.py` has each method's own. Neither needs torch."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal, get_args, get_origin, get_type_hints
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_args, get_origin, get_type_hints
 
-from mipl_runtime._internal.base import InputError
-from mipl_runtime._internal.model import Encoder, Heads
+import numpy as np
+
+from mipl_runtime._internal.base import Indices, InputError
+from mipl_runtime._internal.model import Architecture, Encoder
 
 Preset = Literal["mnist", "fmnist", "birdsong", "sival", "crc", "crc-sift"]
-
-_MAY_BE_ZERO = (
-    "seed",
-    "sample_instances",
-    "withheld",
-    "shift",
-    "dropout",
-    "instance_dropout",
-    "weight_decay",
-)
+Values = dict[str, Any]  # settings by name
 
 
-@dataclass(frozen=True)
+class Rule(NamedTuple):
+    wording: str  # completes "must be"
+    holds: Callable[[Any], bool]
+
+
+POSITIVE = Rule("a positive number", lambda value: 0 < value < math.inf)
+NOT_NEGATIVE = Rule("a number, 0 or more", lambda value: 0 <= value < math.inf)
+UNDER_ONE = Rule("under 1", lambda value: value < 1)
+
+
+def at_most(limit: float) -> Rule:
+    return Rule(f"at most {limit}", lambda value: value <= limit)
+
+
+class Setting(NamedTuple):
+    """A field that is written `Annotated[kind, help, *rules]`. A number needs at least one rule."""
+
+    kind: Any
+    help: str
+    rules: tuple[Rule, ...]
+
+    def parse(self, text: str) -> Any:
+        """Raises KeyError or ValueError for text that is not of this kind."""
+        if self.kind is bool:
+            return {"true": True, "false": False}[text]
+        return self.kind(text) if self.kind in (int, float) else text
+
+    def broken_rule(self, value: object) -> str | None:
+        if get_origin(self.kind) is Literal:
+            choices = get_args(self.kind)
+            return None if value in choices else f"one of {', '.join(choices)}"
+        if self.kind is bool:
+            return None if isinstance(value, bool) else "a bool"
+        if type(value) not in (int, self.kind):
+            return "a whole number" if isinstance(value, float) else self.rules[0].wording
+        return next((rule.wording for rule in self.rules if not rule.holds(value)), None)
+
+
+class Survey(NamedTuple):
+    """The facts of the training bags that defaults may depend on. True labels are not among them."""
+
+    sizes: Indices  # [B]
+    width: int
+    class_count: int
+    false_labels: int  # r: the mean number for a bag, brought within 1 to 3
+    encoder: Encoder
+    preset: Preset
+
+    @property
+    def bag_count(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def image(self) -> bool:
+        return self.encoder == "image"
+
+    @property
+    def family(self) -> str:
+        """The preset, with crc-sift as crc."""
+        return self.preset.removesuffix("-sift")
+
+    def by_false_labels(self, **rows: tuple[float, float, float]) -> Any:
+        """The entry of a published table, which has a row for each family and a column for each r."""
+        return rows[self.family][self.false_labels - 1]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Settings:
+    """A method has the fields of its subclass. Any other is refused, so that none is silently ignored.
+
+    A checkpoint from before a field was added gets the field's own default. So a new field's default keeps
+    the earlier behaviour, and `defaults` gives the value for new runs.
+    """
+
+    model: ClassVar[str]  # "module.Class" in this folder; by name, so that it is imported only when used
+
     method: str
-    preset: Preset  # the benchmark whose published settings apply
-    epochs: int
-    batch_size: int
-    learning_rate: float
-    seed: int = 0
-    sample_instances: int = 0  # 0 takes every instance
-    weight_decay: float = 1e-4
-    encoder: Encoder = "features"
-    layers: int = 1
-    embedding_width: int = 128
-    dropout: float = 0.5
-    attention_width: int = 64
-    heads: Heads = "shared"
-    standardize: bool = True
-    min_temperature: float = 0.5
-    entropy_weight: float = 1.0
-    reconstruction_weight: float = 1.0
-    sparsity_weight: float = 1.0
-    inhibition_weight: float = 1.0
-    margin_weight: float = 1.0
-    sharpening_weight: float = 0.0
-    instance_dropout: float = 0.0
-    withheld: float = 0.0
-    shift: int = 0
-    draws: int = 10
-    inducing_points: int = 1000
+    seed: Annotated[
+        int,
+        "Of the weights, the noise and the order of bags. It does not move the splits.",
+        NOT_NEGATIVE,
+        Rule("under 2**32", lambda value: value < 2**32),
+    ] = 0
+    epochs: Annotated[int, "Passes over the training bags.", POSITIVE]
 
     def __post_init__(self) -> None:
-        for name, kind in get_type_hints(Settings).items():
-            value = getattr(self, name)
-            if get_origin(kind) is Literal:
-                _require(value in get_args(kind), name, f"one of {', '.join(get_args(kind))}", value)
-            elif kind in (int, float):
-                number = type(value) in (int, kind)
-                if name in _MAY_BE_ZERO or name.endswith("_weight"):
-                    _require(number and 0 <= value < math.inf, name, "a number, 0 or more", value)
-                else:
-                    _require(number and 0 < value < math.inf, name, "a positive number", value)
-            else:
-                _require(isinstance(value, kind), name, f"a {kind.__name__}", value)
-        _require(self.seed < 2**32, "seed", "under 2**32", self.seed)
-        _require(self.layers <= 2, "layers", "1 or 2", self.layers)
-        _require(self.withheld <= 0.5, "withheld", "at most 0.5", self.withheld)
-        _require(self.shift <= 8, "shift", "at most 8", self.shift)
-        _require(
-            not self.shift or self.encoder == "image", "shift", "0 without the image encoder", self.shift
-        )
-        _require(self.dropout < 1, "dropout", "under 1", self.dropout)
-        _require(self.instance_dropout < 1, "instance_dropout", "under 1", self.instance_dropout)
-        _require(
-            not (self.instance_dropout and self.standardize),
-            "instance_dropout",
-            "0 with --standardize",
-            self.instance_dropout,
-        )
+        for name, setting in settings_of(type(self)).items():
+            if rule := setting.broken_rule(getattr(self, name)):
+                raise self.refusal(name, rule)
+
+    def refusal(self, name: str, rule: str) -> InputError:
+        return InputError(f"{option_name(name)} must be {rule}, not {getattr(self, name)!r}")
+
+    @classmethod
+    def defaults(cls, data: Survey) -> Values:
+        """For the fields that have no default of their own, or another on these bags."""
+        raise NotImplementedError
+
+    @classmethod
+    def choose(cls, data: Survey, chosen: Mapping[str, Any]) -> Self:
+        """The defaults for `data`, then `chosen`, which names the method."""
+        own = settings_of(cls)
+        if foreign := [name for name in chosen if name not in own and name != "method"]:
+            raise InputError(f"{chosen['method']} has no {option_name(foreign[0])}")
+        surveyed = {name: getattr(data, name) for name in ("encoder", "preset") if name in own}
+        return cls(**surveyed | cls.defaults(data) | dict(chosen))
+
+    def architecture(self, width: int, class_count: int) -> Architecture:
+        return Architecture(width, class_count)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PresetSettings(Settings):
+    """Of a method whose authors published settings for each benchmark."""
+
+    preset: Annotated[
+        Preset, "The benchmark whose published settings to take. By default the one most like the data."
+    ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientSettings(Settings):
+    """Of a method that descends a gradient, some bags at a step. Any other takes all the bags at once."""
+
+    batch_size: Annotated[int, "Bags a step.", POSITIVE]
+    learning_rate: Annotated[float, "At the first epoch.", POSITIVE]
+
+
+WeightDecay = Annotated[float, "Of the weight matrices.", NOT_NEGATIVE]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionSettings(GradientSettings):
+    """Of a method with the network that is exported: encode, score, pool, classify."""
+
+    step_bytes: ClassVar[int] = 512 << 20  # what a step of the default size may hold
+
+    sample_instances: Annotated[
+        int, "Train on at most this many random instances of a bag at each step.", NOT_NEGATIVE
+    ] = 0  # 0 takes every instance
+    weight_decay: WeightDecay = 1e-4
+    dropout: Annotated[float, "Of the embeddings.", NOT_NEGATIVE, UNDER_ONE] = 0.5
+    encoder: Annotated[Encoder, "By default image for 784 features, taken as 28 x 28 pixels; else features."]
+
+    @classmethod
+    def choose(cls, data: Survey, chosen: Mapping[str, Any]) -> Self:
+        settings = super().choose(data, chosen)
+        if "batch_size" in chosen:
+            return settings
+        return replace(settings, batch_size=min(settings.batch_size, settings._bags_that_fit(data)))
+
+    def _bags_that_fit(self, data: Survey) -> int:
+        """How many bags of the mean size have their input and activations within `step_bytes`."""
+        architecture = self.architecture(data.width, data.class_count)
+        floats = 3 * data.width + 16 * max(architecture.layers) + 8 * (architecture.head_count - 1)
+        sizes = np.minimum(data.sizes, self.sample_instances or data.sizes.max())
+        return max(1, int(self.step_bytes / (4 * floats * sizes.mean())))
+
+
+def settings_of(kind: type[Settings]) -> dict[str, Setting]:
+    """The fields that a user may choose, by name."""
+    found = {}
+    for name, hint in get_type_hints(kind, include_extras=True).items():
+        if get_origin(hint) is Annotated:
+            value_kind, text, *rules = get_args(hint)
+            found[name] = Setting(value_kind, text, tuple(rules))
+    return found
 
 
 def option_name(setting: str) -> str:
     return "--" + setting.replace("_", "-")
-
-
-def _require(holds: bool, name: str, rule: str, value: object) -> None:
-    if not holds:
-        raise InputError(f"{option_name(name)} must be {rule}, not {value!r}")

@@ -3,7 +3,7 @@
 import hashlib
 import shlex
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from mipl_runtime._internal.bags import Bags, FileRows
 from mipl_runtime._internal.base import InputError, say
 from mipl_runtime._internal.model import calibration_scores
 from mipl_training._internal.datasets import Parts
-from mipl_training._internal.fitting import Checkpoint, Trainer, load_checkpoint
-from mipl_training._internal.methods import Settings, option_name, own_settings
+from mipl_training._internal.fitting import Checkpoint, Trainer, finished_checkpoint, load_checkpoint
+from mipl_training._internal.methods import Settings, option_name
 from mipl_training._internal.runs import folder as run_folder
 from mipl_training._internal.runs import metrics
 from mipl_training._internal.steps import Ranks
@@ -55,7 +55,7 @@ def resume_trainer(
         raise InputError(
             f"{folder}: this run started on other bags: give the same data, --split, --test and --calibrate"
         )
-    started = own_settings(stopped.model.settings) | {"device": progress["device"]}
+    started = asdict(stopped.model.settings) | {"device": progress["device"]}
     for name, value in (chosen | {"device": device.type}).items():
         if name not in started:
             raise InputError(f"{folder}: {started['method']} has no {option_name(name)}")
@@ -70,12 +70,12 @@ def resume_trainer(
 def complete_run(trainer: Trainer, parts: Parts, folder: Path, record: dict[str, Any]) -> metrics.Scores:
     """Train to the last epoch, fill the folder, and return the test scores. `record` opens metrics.json."""
     training, test, calibration = parts
-    checkpoint = Checkpoint(trainer.model, training.class_names(), training.generator, training.extractor)
     try:
-        _train(trainer, checkpoint, fingerprint(training), folder / run_folder.UNFINISHED)
+        _train(trainer, training, folder / run_folder.UNFINISHED)
     except KeyboardInterrupt:
         say(f"stopped: to go on, repeat the command with --resume --out {shlex.quote(str(folder))}")
         raise
+    checkpoint = finished_checkpoint(trainer.model, training)
     if calibration is not None:
         probabilities = answer(checkpoint.predict, calibration).prediction.probabilities
         checkpoint = replace(checkpoint, calibration=calibration_scores(probabilities, calibration))
@@ -93,7 +93,7 @@ def complete_run(trainer: Trainer, parts: Parts, folder: Path, record: dict[str,
         **{f"{name}_bags": len(bags or ()) for name, bags in parts._asdict().items()},
         **scores,
         "seconds": trainer.seconds,
-        "settings": own_settings(trainer.settings),
+        "settings": asdict(trainer.settings),
         "losses": trainer.losses,
     }
     run_folder.write_json(folder / run_folder.METRICS, record)
@@ -106,10 +106,12 @@ def _check_alike(ranks: Ranks, training: Bags, settings: Settings, epoch: int) -
         ranks.check_alike(bags=fingerprint(training), settings=settings, progress=epoch)
 
 
-def _train(trainer: Trainer, checkpoint: Checkpoint, bags: str, path: Path) -> None:
+def _train(trainer: Trainer, training: Bags, path: Path) -> None:
+    bags = fingerprint(training)
+
     def save() -> float:
         progress = trainer.progress() | {"bags": bags, "device": trainer.model.device.type}
-        replace(checkpoint, progress=progress).save(path)
+        Checkpoint(trainer.model, training.class_names(), progress=progress).save(path)
         return time.monotonic()
 
     saved = save()

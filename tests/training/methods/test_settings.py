@@ -1,0 +1,59 @@
+"""Each method's own settings."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+
+from mipl_runtime import InputError
+from mipl_training._internal.methods import ALL_SETTINGS, METHODS, option_name, resolve_settings, settings_of
+from tests.support import make_bags
+
+BAGS = {width: make_bags(20, width=width) for width in (6, 784)}
+
+
+@pytest.mark.parametrize("width", BAGS)
+@pytest.mark.parametrize("method", METHODS)
+def test_a_method_takes_the_settings_that_it_records_and_no_other(method, width):
+    settings = resolve_settings(BAGS[width], method=method)
+    assert resolve_settings(BAGS[width], **asdict(settings)) == settings
+    for name in ALL_SETTINGS.keys() - asdict(settings).keys():
+        value = {"encoder": "features", "preset": "crc"}.get(name, 1)
+        with pytest.raises(InputError, match=f"{method} has no {option_name(name)}$"):
+            resolve_settings(BAGS[width], method=method, **{name: value})
+
+
+def test_an_option_means_the_same_to_every_method_that_has_it():
+    for kind in METHODS.values():
+        assert settings_of(kind) == {name: ALL_SETTINGS[name] for name in settings_of(kind)}
+
+
+@pytest.mark.parametrize(
+    ("chosen", "message"),
+    [
+        ({"epochs": 2.5}, "--epochs must be a whole number, not 2.5"),
+        ({"epochs": True}, "--epochs must be a positive number, not True"),
+        ({"seed": 2**32}, "--seed must be under 2..32"),
+        ({"dropout": 1}, "--dropout must be under 1"),
+        ({"weight_decay": float("inf")}, "--weight-decay must be a number, 0 or more"),
+        ({"layers": 3}, "--layers must be 1 or 2"),
+        ({"heads": "many"}, "--heads must be one of shared, class"),
+        ({"standardize": 1}, "--standardize must be a bool"),
+        ({"method": "promipl-plus", "withheld": 0.6}, "--withheld must be at most 0.5"),
+        ({"method": "promipl-plus", "shift": 1}, "--shift must be 0 without the image encoder"),
+    ],
+)
+def test_a_bad_value_is_refused_by_its_option(chosen, message):
+    with pytest.raises(InputError, match=message):
+        resolve_settings(BAGS[6], **chosen)
+
+
+def test_a_step_of_long_bags_is_bounded_unless_its_size_is_chosen():
+    bags = make_bags(20, width=32)
+    long = replace(
+        bags, instances=np.broadcast_to(np.float32(0), (800_000, 32)), offsets=np.arange(21) * 40_000
+    )
+    assert resolve_settings(bags).batch_size == 16
+    assert resolve_settings(long).batch_size == 1
+    assert resolve_settings(long, sample_instances=10_000).batch_size == 6
+    assert resolve_settings(long, batch_size=8).batch_size == 8

@@ -1,0 +1,74 @@
+"""From a method's name, the bags and the user's choices to settings, and from settings to a model."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+
+from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.base import InputError
+from mipl_runtime._internal.model import IMAGE_SIDE, Architecture, Encoder
+from mipl_training._internal.methods.catalogue import METHODS
+from mipl_training._internal.methods.settings import AttentionSettings, Preset, Settings, Survey, settings_of
+
+if TYPE_CHECKING:
+    from mipl_training._internal.methods.model import Model
+
+DEFAULT_METHOD = "promipl"
+ATTENTION_METHODS = tuple(name for name, kind in METHODS.items() if issubclass(kind, AttentionSettings))
+ALL_SETTINGS = {name: setting for kind in METHODS.values() for name, setting in settings_of(kind).items()}
+
+_PRESETS_BY_SHAPE: dict[tuple[int, int], Preset] = {
+    (38, 13): "birdsong",
+    (30, 25): "sival",
+    (128, 7): "crc-sift",
+}
+
+
+def settings_type(method: str) -> type[Settings]:
+    if not isinstance(method, str) or method not in METHODS:
+        raise InputError(f"--method must be one of {', '.join(METHODS)}, not {method!r}")
+    return METHODS[method]
+
+
+def resolve_settings(bags: Bags, data: str = "", **chosen: Any) -> Settings:
+    """The settings for training on `bags` of the data set named `data`: the defaults, then `chosen`."""
+    chosen = {"method": DEFAULT_METHOD} | chosen
+    kind = settings_type(chosen["method"])
+    return kind.choose(_survey(bags, data, chosen.get("encoder"), chosen.get("preset")), chosen)
+
+
+def build_model(settings: Settings, architecture: Architecture) -> "Model":
+    """With starting weights from torch's global generator."""
+    module, name = settings.model.split(".")
+    model: Model = getattr(import_module(f"{__package__}.{module}"), name)(architecture, settings)
+    return model
+
+
+def _survey(bags: Bags, data: str, encoder: Encoder | None, preset: Preset | None) -> Survey:
+    if bags.candidates is None:
+        raise InputError(
+            "training needs `candidates` [B, k], or a sheet of them as --labels; true labels are for scoring only"
+        )
+    class_count = bags.candidates.shape[1]
+    if class_count < 2 or len(bags) < 2:
+        raise InputError("training needs at least two bags and two classes")
+    encoder = encoder or ("image" if bags.width == IMAGE_SIDE**2 else "features")
+    if encoder == "image" and bags.width != IMAGE_SIDE**2:
+        raise InputError(f"the image encoder takes {IMAGE_SIDE**2} pixels an instance, not {bags.width}")
+    preset = preset or _nearest_preset(data, bags.width, class_count, encoder)
+    if preset not in get_args(Preset):
+        raise InputError(f"--preset must be one of {', '.join(get_args(Preset))}, not {preset!r}")
+    false_labels = round(bags.candidates.sum() / len(bags)) - 1
+    return Survey(
+        np.diff(bags.offsets), bags.width, class_count, min(max(false_labels, 1), 3), encoder, preset
+    )
+
+
+def _nearest_preset(data: str, width: int, class_count: int, encoder: Encoder) -> Preset:
+    """A named data set's own, else that of the benchmark with the same shape, else the real-world set's."""
+    if data.startswith("fmnist-r"):
+        return "fmnist"
+    if encoder == "image":
+        return "mnist"
+    return _PRESETS_BY_SHAPE.get((width, class_count), "crc")
