@@ -49,6 +49,11 @@ def gpu_only_if_marked(request, monkeypatch):
         monkeypatch.setattr("mipl_runtime._internal.backends.cuda.gpu_present", lambda: False)
 
 
+@pytest.fixture(autouse=True)
+def no_remembered_verdicts(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture
 def command(monkeypatch, capfd, tmp_path):
     """Runs one of our commands in an empty working directory."""

@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from mipl_export._internal.export import convert
-from mipl_export._internal.probes import checked_probes, probes_for
+from mipl_export._internal.probes import checked_probes
+from mipl_export._internal.reference import probes_for
 from mipl_runtime._internal.backends import PREFERENCE, open_backend
 from mipl_runtime._internal.bags import chunk_bags, naming_bags
 from mipl_runtime._internal.base import BagError, Floats, Indices, UnavailableError, aligned, naming, say
@@ -45,7 +46,7 @@ def compare(source: Path, data: Path | None) -> tuple[str, bool]:
             say(f"running {name} on {device}, {model.precision}")
             try:
                 backend = open_backend(model, name, device, engine=Path(folder, f"{model.precision}.engine"))
-                difference = measure_parity(backend, probes)
+                difference = measure_parity(backend, probes, model.precision)
                 same = _same_labels(backend, probes)
                 times = _times(partial(_plain, backend), probes, counts)
             except UnavailableError as error:
@@ -57,7 +58,7 @@ def compare(source: Path, data: Path | None) -> tuple[str, bool]:
                 notes.append(f"{name} on {device}, {model.precision}: {error}")
                 agreed = False
                 continue
-            agreed &= (allowed := difference.allowed(model.precision))
+            agreed &= (allowed := difference.allowed)
             figures = [f"{difference.largest:.1e}", f"{difference.mean:.1e}", f"{same:,} of {total:,}"]
             rows.append([*row, "ok" if allowed else "WRONG", *figures, *times])
     method = (

@@ -37,15 +37,15 @@ def convert(checkpoint: Checkpoint, precision: Precision = "fp32", sha256: str =
         raise InputError("has weights that are not finite: train it again")
     graph = build_graph(inference_weights(model), model.architecture, precision)
     draft = ModelFile(
-        graph,
-        model.architecture,
-        checkpoint.classes,
-        precision,
-        sha256,
-        checkpoint.generator,
-        checkpoint.extractor,
-        checkpoint.calibration,
-        stored_probes(checkpoint),
+        architecture=model.architecture,
+        classes=checkpoint.classes,
+        precision=precision,
+        checkpoint_sha256=sha256,
+        generator=checkpoint.generator,
+        extractor=checkpoint.extractor,
+        calibration=checkpoint.calibration,
+        proto=graph,
+        probes=stored_probes(checkpoint),
     )
     return ModelFile.from_bytes(draft.to_bytes())
 
@@ -95,9 +95,9 @@ def _checked_engine(model: ModelFile, probes: Probes) -> bytes:
 
 
 def _check(model: ModelFile, probes: Probes, name: str, backend: Backend) -> None:
-    differences = [measure_parity(backend, bags) for bags in (probes, model.probes)]
+    differences = [measure_parity(backend, bags, model.precision) for bags in (probes, model.probes)]
     largest = max(difference.largest for difference in differences)
-    if not all(difference.allowed(model.precision) for difference in differences):
+    if not all(difference.allowed for difference in differences):
         remedy = "; try --precision fp32" if model.precision == "fp16" else ""
         raise InputError(f"{name} differs from PyTorch by {largest:.1e}, so nothing was written{remedy}")
     say(

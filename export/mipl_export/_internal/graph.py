@@ -10,7 +10,17 @@ import onnx
 
 from mipl_export._internal.builder import Builder
 from mipl_runtime._internal.base import Floats
-from mipl_runtime._internal.model import IMAGE_SIDE, VARIANCE_FLOOR, Architecture, Precision
+from mipl_runtime._internal.model import (
+    IMAGE_SIDE,
+    INPUTS,
+    OUTPUTS,
+    VARIANCE_FLOOR,
+    Architecture,
+    Layer,
+    Precision,
+    Weights,
+    tensor_types,
+)
 
 _FLOAT, _HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 _MASKED = -1e30
@@ -26,30 +36,22 @@ def build_graph(
     by_head = _attend(node, architecture, node("Transpose", node("Gather", scores, rows), perm=[0, 2, 1]))
     attention = node("Transpose", by_head, perm=[0, 2, 1], name="attention")  # [B, M, H]
     weighted = node("Mul", attention, node("Gather", evidence, rows))
-    logits = node("Add", node("ReduceSum", weighted, node.integers(1), keepdims=0), "classifier.bias")
+    logits = node("Add", node("ReduceSum", weighted, node.integers(1), keepdims=0), Weights.CLASSIFIER.bias)
     if architecture.bounded_logits:
         logits = node("Sigmoid", logits)
     node("Softmax", logits, axis=1, name="probabilities")
 
-    shared = architecture.heads == "shared"
-    _infer(
-        node,
-        node("Flatten", node("MatMul", by_head, node("Gather", embeddings, rows))) if shared else logits,
-        logits,
-    )
+    latent = logits
+    if architecture.heads == "shared":
+        latent = node("Flatten", node("MatMul", by_head, node("Gather", embeddings, rows)), name="latent")
+    _infer(node, latent, logits)
 
-    by_class: list[int | str] = ["B", architecture.class_count]
+    signature = {
+        name: (onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+        for name, (dtype, shape) in tensor_types(architecture).items()
+    }
     return node.model(
-        inputs={
-            "instances": (_FLOAT, ["N", architecture.width]),
-            "rows": (onnx.TensorProto.INT32, ["B", "M"]),
-            "candidates": (onnx.TensorProto.BOOL, by_class),
-        },
-        outputs={
-            "probabilities": (_FLOAT, by_class),
-            "posterior": (_FLOAT, by_class),
-            "attention": (_FLOAT, ["B", "M", architecture.head_count]),
-        },
+        inputs={name: signature[name] for name in INPUTS}, outputs={name: signature[name] for name in OUTPUTS}
     )
 
 
@@ -65,43 +67,43 @@ def _encode(node: Builder, architecture: Architecture, precision: Precision) -> 
     def widen(tensor: str, name: str | None = None) -> str:
         return node("Cast", tensor, to=_FLOAT, name=name)
 
-    def parameters(layer: str) -> tuple[str, str]:
-        return narrow(f"{layer}.weight"), narrow(f"{layer}.bias")
+    def parameters(layer: Layer) -> tuple[str, str]:
+        return narrow(layer.weight), narrow(layer.bias)
 
-    def dense(tensor: str, layer: str) -> str:
+    def dense(tensor: str, layer: Layer) -> str:
         return node("Gemm", tensor, *parameters(layer), transB=1)
 
-    hidden = narrow(node("Mul", node("Sub", "instances", "input.mean"), "input.scale"))
+    hidden = narrow(node("Mul", node("Sub", "instances", Weights.MEAN), Weights.SCALE))
     if architecture.channels:
         hidden = node("Reshape", hidden, node.integers(-1, 1, IMAGE_SIDE, IMAGE_SIDE))
         for index in range(len(architecture.channels)):
-            hidden = node("Relu", node("Conv", hidden, *parameters(f"convolution.{index}")))
+            hidden = node("Relu", node("Conv", hidden, *parameters(Weights.convolution(index))))
             hidden = node("MaxPool", hidden, kernel_shape=[2, 2], strides=[2, 2])
         hidden = node("Flatten", hidden)
     for index in range(len(architecture.layers)):
-        hidden = node("Relu", dense(hidden, f"encoder.{index}"))
+        hidden = node("Relu", dense(hidden, Weights.encoder(index)))
     embeddings = widen(hidden, "embeddings")
 
-    score_inputs = [embeddings, "attention.score.weight"]
+    score_inputs = [embeddings, Weights.SCORE.weight]
     if architecture.scorer == "gated":
-        content, gate = (dense(hidden, f"attention.{name}") for name in ("tanh", "sigmoid"))
+        content, gate = dense(hidden, Weights.TANH), dense(hidden, Weights.SIGMOID)
         score_inputs[0] = widen(node("Mul", node("Tanh", content), node("Sigmoid", gate)))
     elif architecture.scorer == "tied":
-        gate = dense(hidden, "attention.gate")
+        gate = dense(hidden, Weights.GATE)
         gated = node("Mul", node("Tanh", gate), node("Sigmoid", gate))
-        score_inputs[0] = widen(node("Relu", dense(gated, "attention.hidden")))
-        score_inputs.append("attention.score.bias")
+        score_inputs[0] = widen(node("Relu", dense(gated, Weights.HIDDEN)))
+        score_inputs.append(Weights.SCORE.bias)
     scores = node("Gemm", *score_inputs, transB=1)
     if architecture.sigmoid_weights:  # a softmax of log sigmoid(e) is in proportion to sigmoid(e)
         scores = node("Neg", node("Softplus", node("Neg", scores)))
-    evidence = node("Gemm", embeddings, "classifier.weight", transB=1, name="evidence")
+    evidence = node("Gemm", embeddings, Weights.CLASSIFIER.weight, transB=1, name="evidence")
     return node("Identity", scores, name="scores"), evidence, embeddings
 
 
 def _attend(node: Builder, architecture: Architecture, scores: str) -> str:
     """Scores to weights, both [B, H, M], with weight zero on the padding."""
     present = node("Unsqueeze", node("Greater", "rows", node.constant(-1, np.int32)), node.integers(1))
-    divisor = "temperature"
+    divisor = Weights.TEMPERATURE
     if architecture.standardize:
         last, one = node.integers(2), node.constant(1)
         mask = node("Cast", present, to=_FLOAT)
@@ -121,8 +123,9 @@ def _infer(node: Builder, latent: str, logits: str) -> str:
     """The posterior. A set of every class says nothing, so it switches the correction off."""
     flags = node("Cast", "candidates", to=_FLOAT)
     joined = node("Concat", latent, flags, axis=1)
-    hidden = node("Relu", node("Gemm", joined, "posterior.0.weight", "posterior.0.bias", transB=1))
-    correction = node("Gemm", hidden, "posterior.1.weight", "posterior.1.bias", transB=1)
+    first, second = Weights.POSTERIOR_HIDDEN, Weights.POSTERIOR_OUTPUT
+    hidden = node("Relu", node("Gemm", joined, first.weight, first.bias, transB=1))
+    correction = node("Gemm", hidden, second.weight, second.bias, transB=1)
     informative = node("Sub", node.constant(1), node("ReduceMin", flags, node.integers(1)))
     corrected = node("Add", logits, node("Mul", correction, informative))
     return node(

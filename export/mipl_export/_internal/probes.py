@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from mipl_runtime._internal.base import Floats, Indices, Mask, offsets_from_sizes
-from mipl_runtime._internal.model import Probes
+from mipl_export._internal.reference import probes_for
+from mipl_runtime._internal.base import offsets_from_sizes
+from mipl_runtime._internal.model import Probes, synthetic_instances
 from mipl_training._internal.fitting import Checkpoint
 from mipl_training._internal.methods import AttentionModel
 
-_EQUAL, _NEAR_EQUAL = 1, 2  # positions of the bags that make standardising hard
 _STORED_SIZES = (1, 4, 5, 2, 3, 6, 17, 150)
 _CHECKED_VALUES = 1 << 21  # roughly, instances times features
 
@@ -30,19 +30,8 @@ def _make_probes(checkpoint: Checkpoint, sizes: tuple[int, ...], seed: int) -> P
     architecture, scaling = checkpoint.model.architecture, checkpoint.model.encoder.scaling
     random = np.random.default_rng(seed)
     offsets = offsets_from_sizes(sizes)
-    scaled = random.standard_normal((offsets[-1], architecture.width))
-    for bag, spread in ((_EQUAL, 0), (_NEAR_EQUAL, 1e-3)):
-        members = scaled[offsets[bag] : offsets[bag + 1]]
-        members[:] = members[0] + spread * members
-    instances = (scaled / scaling.scale.numpy() + scaling.mean.numpy()).astype(np.float32)
-
+    instances = synthetic_instances(offsets, scaling.mean.numpy(), scaling.scale.numpy(), seed)
     candidates = random.random((len(sizes), architecture.class_count)) < 0.4
     candidates[np.arange(len(sizes)), random.integers(architecture.class_count, size=len(sizes))] = True
     candidates[len(_STORED_SIZES) // 2] = True
     return probes_for(checkpoint, instances, offsets, candidates)
-
-
-def probes_for(checkpoint: Checkpoint, instances: Floats, offsets: Indices, candidates: Mask) -> Probes:
-    expected = checkpoint.predict(instances, offsets, candidates=candidates)
-    assert expected.posterior is not None
-    return Probes(instances, offsets, candidates, expected.probabilities, expected.posterior)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mipl_runtime._internal.base import Floats
+from mipl_runtime._internal.model import Layer, Weights
 from mipl_training._internal.methods import AttentionModel, Promipl
 
 
@@ -15,11 +16,11 @@ def inference_weights(trained: AttentionModel) -> dict[str, Floats]:
     model = copy.deepcopy(trained).double()
     gain, shift = model.output.affine()
     tensors: dict[str, Tensor] = {
-        "input.mean": model.encoder.scaling.mean,
-        "input.scale": model.encoder.scaling.scale,
-        "temperature": model.temperature,
-        "classifier.weight": gain[:, None] * model.classifier.weight,
-        "classifier.bias": shift,
+        Weights.MEAN: model.encoder.scaling.mean,
+        Weights.SCALE: model.encoder.scaling.scale,
+        Weights.TEMPERATURE: model.temperature,
+        Weights.CLASSIFIER.weight: gain[:, None] * model.classifier.weight,
+        Weights.CLASSIFIER.bias: shift,
     }
     if isinstance(model, Promipl):
         hidden, correction = model.posterior.hidden, model.posterior.correction
@@ -28,13 +29,13 @@ def inference_weights(trained: AttentionModel) -> dict[str, Floats]:
         hidden, correction = nn.Linear(model.architecture.latent_width + classes, 1), nn.Linear(1, classes)
         for parameter in (*hidden.parameters(), *correction.parameters()):
             parameter.zero_()
-    modules: dict[str, nn.Module] = {
-        "convolution": model.encoder.convolutions,
-        "encoder": model.encoder.layers,
-        "attention": model.attention,
-        "posterior.0": hidden,
-        "posterior.1": correction,
+    modules: dict[Layer, nn.Module] = {
+        **{Weights.convolution(index): module for index, module in enumerate(model.encoder.convolutions)},
+        **{Weights.encoder(index): module for index, module in enumerate(model.encoder.layers)},
+        **{Weights.attention(part): module for part, module in model.attention.named_children()},
+        Weights.POSTERIOR_HIDDEN: hidden,
+        Weights.POSTERIOR_OUTPUT: correction,
     }
-    for prefix, module in modules.items():
-        tensors.update(module.named_parameters(prefix))
+    for layer, module in modules.items():
+        tensors.update(module.named_parameters(layer.name))
     return {name: tensor.detach().float().numpy() for name, tensor in tensors.items()}

@@ -49,14 +49,14 @@ def test_foreign_files_are_named(exported, tmp_path):
     (tmp_path / "page.onnx").write_text("<html>Sign in</html>")
     onnx.save(helper.make_model(helper.make_graph([], "other", [], [])), tmp_path / "other.onnx")
     newer = onnx.load(path)
-    newer.metadata_props[0].value = json.dumps(json.loads(newer.metadata_props[0].value) | {"version": 2})
+    newer.metadata_props[0].value = json.dumps(json.loads(newer.metadata_props[0].value) | {"version": 3})
     onnx.save(newer, tmp_path / "newer.onnx")
     onnx.save(onnx.load(path), tmp_path / "parted.onnx", save_as_external_data=True)
     for name, cause in {
         "model.pt": "run mipl-export",
         "page.onnx": "not an ONNX model",
         "other.onnx": "not a model that mipl-export wrote",
-        "newer.onnx": "version 2, which needs a newer promipl",
+        "newer.onnx": "version 3, which needs a newer promipl",
         "parted.onnx": "keeps its weights in other files",
         "absent.onnx": "No such file",
     }.items():

@@ -8,9 +8,9 @@ from typing import Any
 from mipl_runtime._internal.backends import cuda
 from mipl_runtime._internal.bags import batch_profiles
 from mipl_runtime._internal.base import UnavailableError, first_line
-from mipl_runtime._internal.model import CUTS, ModelFile, default_budget
+from mipl_runtime._internal.model import CUTS, OUTPUTS, ModelFile, default_budget
 
-WHOLE = ("probabilities", "posterior", "attention", "checksum")
+WHOLE = (*OUTPUTS, "checksum")
 ENCODER = (*CUTS, "checksum")  # for streaming
 
 _RTX = "tensorrt_rtx"

@@ -21,7 +21,7 @@ from mipl_runtime._internal.base import (
     check_width,
     convert_instances,
 )
-from mipl_runtime._internal.model import ModelFile, Prediction, check_finite
+from mipl_runtime._internal.model import OUTPUTS, ModelFile, Prediction, check_finite
 
 
 class Executor(Protocol):
@@ -98,9 +98,7 @@ class GraphBackend:
                 tensors: Tensors = {"instances": _take(instances, batch.instances), "rows": rows}
                 yield tensors if candidates is None else tensors | {"candidates": candidates[batch.bags]}
 
-        outputs = tuple(
-            name for name in ("probabilities", "posterior", "attention") if getattr(result, name) is not None
-        )
+        outputs = tuple(name for name in OUTPUTS if getattr(result, name) is not None)
         for results in run(outputs, inputs()):
             batch, rows = in_flight.popleft()
             result.probabilities[batch.bags] = results["probabilities"]

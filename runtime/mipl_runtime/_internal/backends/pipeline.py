@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from mipl_runtime._internal.backends import cuda
 from mipl_runtime._internal.base import Tensors
-from mipl_runtime._internal.model import ModelFile
+from mipl_runtime._internal.model import ModelFile, tensor_types
 
 
 class Binding(NamedTuple):
@@ -117,10 +117,11 @@ class Pipeline:
         cuda.call("cudaStreamWaitEvent", compute, slot.uploaded.handle, 0)
 
         bags, size = inputs["rows"].shape if "rows" in inputs else (0, 0)
-        shapes = self._model.output_shapes(len(inputs["instances"]), bags, size)
+        types = tensor_types(self._model.architecture, len(inputs["instances"]), bags, size)
+        shapes = {name: tuple(map(int, types[name].shape)) for name in computed}
         outputs = {
-            name: slot.buffers.setdefault(name, _Buffer()).reserve(tuple(map(int, shapes[name])), np.float32)
-            for name in computed
+            name: slot.buffers.setdefault(name, _Buffer()).reserve(shape, types[name].dtype)
+            for name, shape in shapes.items()
         }
         enqueue(sources, {name: binding for name, (_, binding) in outputs.items()})
         slot.results = {name: outputs[name][0] for name in wanted}

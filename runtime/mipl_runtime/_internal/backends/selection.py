@@ -56,8 +56,8 @@ def open_backend(
 def open_checked(model: ModelFile, name: str, device: str, budget: int | None, engine: Path) -> Backend:
     """As `open_backend`, once it has passed the model's probes."""
     backend = open_backend(model, name, device, budget, engine)
-    difference = measure_parity(backend, model.probes)
-    if not difference.allowed(model.precision):
+    difference = measure_parity(backend, model.probes, model.precision)
+    if not difference.allowed:
         raise UnavailableError(
             f"{name} on {device} is off by {difference.largest:.1e} on the model's probe bags: "
             "the file is damaged or the backend is faulty, so export again or choose another backend"

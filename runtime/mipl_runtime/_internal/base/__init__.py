@@ -21,6 +21,7 @@ from mipl_runtime._internal.base.arrays import (
     piece_rows,
     select_rows,
 )
+from mipl_runtime._internal.base.driver import find_gpu
 from mipl_runtime._internal.base.errors import (
     BagError,
     InputError,
@@ -39,6 +40,7 @@ from mipl_runtime._internal.base.limits import (
     check_limit,
 )
 from mipl_runtime._internal.base.terminal import aligned, printable, say
+from mipl_runtime._internal.base.trials import forget_verdicts, run_apart, verdict
 
 __all__ = [
     "MAX_BAG_SIZE",
@@ -67,7 +69,9 @@ __all__ = [
     "convert_instances",
     "convert_offsets",
     "describe_fault",
+    "find_gpu",
     "first_line",
+    "forget_verdicts",
     "make_folder",
     "missing_extra",
     "naming",
@@ -77,7 +81,9 @@ __all__ = [
     "piece_rows",
     "printable",
     "replacing",
+    "run_apart",
     "say",
     "select_rows",
+    "verdict",
     "write_file",
 ]

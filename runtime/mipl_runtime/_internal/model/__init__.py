@@ -3,15 +3,9 @@
 from mipl_runtime._internal.model.architecture import IMAGE_SIDE, VARIANCE_FLOOR, Architecture, Encoder, Heads
 from mipl_runtime._internal.model.budget import default_budget
 from mipl_runtime._internal.model.conformal import calibration_scores, conformal_sets
-from mipl_runtime._internal.model.model_file import (
-    CONSTANT_PREFIX,
-    CUTS,
-    ModelFile,
-    Precision,
-    Probes,
-    file_sha256,
-)
-from mipl_runtime._internal.model.parity import measure_parity
+from mipl_runtime._internal.model.description import Description
+from mipl_runtime._internal.model.model_file import ModelFile, file_sha256
+from mipl_runtime._internal.model.parity import Difference, measure_parity, tolerance
 from mipl_runtime._internal.model.prediction import (
     OVERFLOWS,
     Backend,
@@ -19,26 +13,50 @@ from mipl_runtime._internal.model.prediction import (
     check_finite,
     join_predictions,
 )
+from mipl_runtime._internal.model.probes import Probes, synthetic_instances
+from mipl_runtime._internal.model.schema import (
+    CUTS,
+    INPUTS,
+    OUTPUTS,
+    PRECISIONS,
+    Layer,
+    Precision,
+    Weights,
+    describe_precision,
+    tensor_types,
+)
+from mipl_runtime._internal.model.stored_weights import CONSTANT_PREFIX
 
 __all__ = [
     "CONSTANT_PREFIX",
     "CUTS",
     "IMAGE_SIDE",
+    "INPUTS",
+    "OUTPUTS",
     "OVERFLOWS",
+    "PRECISIONS",
     "VARIANCE_FLOOR",
     "Architecture",
     "Backend",
+    "Description",
+    "Difference",
     "Encoder",
     "Heads",
+    "Layer",
     "ModelFile",
     "Precision",
     "Prediction",
     "Probes",
+    "Weights",
     "calibration_scores",
     "check_finite",
     "conformal_sets",
     "default_budget",
+    "describe_precision",
     "file_sha256",
     "join_predictions",
     "measure_parity",
+    "synthetic_instances",
+    "tensor_types",
+    "tolerance",
 ]

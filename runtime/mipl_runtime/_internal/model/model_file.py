@@ -1,4 +1,4 @@
-"""The exported model: one ONNX file that holds the graph, the weights, the class names and the probe bags."""
+"""`model.onnx`: one file that holds the graph, the weights, the description and the probes."""
 
 import base64
 import hashlib
@@ -8,47 +8,36 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mipl_runtime._internal.base import Floats, Indices, InputError, Mask, first_line, naming, open_input
+from mipl_runtime._internal.base import InputError, first_line, naming, open_input
 from mipl_runtime._internal.model.architecture import Architecture
-from mipl_runtime._internal.model.onnx_messages import messages
+from mipl_runtime._internal.model.description import Description
+from mipl_runtime._internal.model.probes import Probes, synthetic_instances
+from mipl_runtime._internal.model.schema import CUTS, Weights
+from mipl_runtime._internal.model.stored_weights import read_weights
 
-Precision = Literal["fp32", "fp16"]
+if TYPE_CHECKING:  # it is slow to import, and only what opens a model needs it
+    import onnx
 
-MODEL_FILE_VERSION = 1
-# Tensors with a row for each instance. The graph can be cut at them, to stream a bag through in chunks.
-CUTS = ("scores", "evidence", "embeddings")
-CONSTANT_PREFIX = "constant."  # marks the initializers that are not weights
+MODEL_FILE_VERSION = 2
 
-_DESCRIPTION_KEY = "promipl"
-_PROBES_KEY = "promipl.probes"
-
-
-@dataclass(frozen=True, eq=False)
-class Probes:
-    """Bags, with the results that PyTorch gave for them."""
-
-    instances: Floats
-    offsets: Indices
-    candidates: Mask
-    probabilities: Floats
-    posterior: Floats
+# The entries of the file's metadata. Version 1 has the first two.
+_DESCRIPTION_KEY = "promipl"  # JSON
+_PROBES_KEY = "promipl.probes"  # an .npz file in base64
+_ARRAYS_KEY = "promipl.arrays"  # the same
+_CHECKSUM_KEY = "promipl.sha256"  # of the whole file, as it is with zeros in this entry
+_BLANK_CHECKSUM = "0" * 64
+_EDITED = "is damaged, or was edited: it does not match its checksum. Export it again"
 
 
-@dataclass(frozen=True, eq=False)
-class ModelFile:
-    proto: messages.ModelProto
-    architecture: Architecture
-    classes: tuple[str, ...]
-    precision: Precision
-    checkpoint_sha256: str
-    generator: str | None  # how the training bags were made from images, if they were
-    extractor: str | None  # what their features came from, if their files said
-    calibration: tuple[float, ...]  # sorted conformal scores, if bags were set aside for them
-    probes: Probes
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ModelFile(Description):
+    proto: "onnx.ModelProto"
+    probes: Probes  # of `synthetic_instances`
 
     @classmethod
     def read(cls, path: Path) -> "ModelFile":
@@ -57,45 +46,58 @@ class ModelFile:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "ModelFile":
+        import onnx
+
         if content.startswith(b"PK"):
             raise InputError("is not an ONNX model; if it is a checkpoint, run mipl-export on it first")
         try:
-            proto = messages.ModelProto.FromString(content)
-            metadata = {entry.key: entry.value for entry in proto.metadata_props}
-            if _DESCRIPTION_KEY not in metadata:
-                raise InputError("is cut off, or is not a model that mipl-export wrote")
-            description = json.loads(metadata[_DESCRIPTION_KEY])
-            if description["version"] > MODEL_FILE_VERSION:
-                raise InputError(
-                    f"has model file version {description['version']}, which needs a newer promipl"
-                )
-            if any(tensor.external_data for tensor in proto.graph.initializer):
-                raise InputError("keeps its weights in other files: export it again")
-            with np.load(io.BytesIO(base64.b64decode(metadata[_PROBES_KEY]))) as arrays:
-                probes = Probes(**arrays)
-            model = cls(
-                proto,
-                Architecture.from_dict(description["architecture"]),
-                tuple(description["classes"]),
-                description["precision"],
-                description["checkpoint_sha256"],
-                description["generator"],
-                description["extractor"],
-                tuple(description["calibration"]),
-                probes,
-            )
-            if model._digest() != description["sha256"]:
-                raise InputError(
-                    "is damaged, or was edited: its weights or class names do not match their checksum"
-                )
+            return cls._parse(onnx.ModelProto.FromString(content), content)
         except InputError:
             raise
         except Exception as error:  # protobuf, JSON, base64 and zip each fail in their own way
-            raise InputError(f"is cut off, damaged or not an ONNX model ({first_line(error)})") from None
-        return model
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+            raise InputError(f"is cut off, damaged or not an ONNX model ({cause})") from None
+
+    @classmethod
+    def _parse(cls, proto: "onnx.ModelProto", content: bytes) -> "ModelFile":
+        metadata = {entry.key: entry.value for entry in proto.metadata_props}
+        if _DESCRIPTION_KEY not in metadata:
+            raise InputError("is cut off, or is not a model that mipl-export wrote")
+        fields = json.loads(metadata[_DESCRIPTION_KEY])
+        if fields["version"] > MODEL_FILE_VERSION:
+            raise InputError(f"has model file version {fields['version']}, which needs a newer promipl")
+        architecture = Architecture.from_dict(fields["architecture"])
+        weights = read_weights(proto.graph, architecture)
+
+        if fields["version"] == 1:
+            _check_version_1(proto, fields, weights)
+            probes, arrays = _decode(metadata[_PROBES_KEY]), {}
+            probes["rounding"] = np.zeros(len(probes["probabilities"]), np.float32)
+        else:
+            checksum = metadata[_CHECKSUM_KEY]
+            if _sha256(content.replace(checksum.encode(), _BLANK_CHECKSUM.encode())) != checksum:
+                raise InputError(_EDITED)
+            probes, arrays = _decode(metadata[_PROBES_KEY]), _decode(metadata[_ARRAYS_KEY])
+            scaling = weights[Weights.MEAN], weights[Weights.SCALE]
+            probes["instances"] = synthetic_instances(probes["offsets"], *scaling)
+        return cls(
+            architecture=architecture,
+            classes=tuple(fields["classes"]),
+            precision=fields["precision"],
+            checkpoint_sha256=fields["checkpoint_sha256"],
+            generator=fields["generator"],
+            extractor=fields["extractor"],
+            calibration=tuple(fields["calibration"]),
+            arrays=arrays,
+            texts={name: tuple(texts) for name, texts in fields.get("texts", {}).items()},
+            proto=proto,
+            probes=Probes(**probes),
+        )
 
     def to_bytes(self) -> bytes:
-        description = {
+        import onnx
+
+        fields = {
             "version": MODEL_FILE_VERSION,
             "architecture": asdict(self.architecture),
             "classes": self.classes,
@@ -104,47 +106,28 @@ class ModelFile:
             "generator": self.generator,
             "extractor": self.extractor,
             "calibration": self.calibration,
+            "texts": self.texts,
             "cuts": CUTS,
-            "sha256": self._digest(),
         }
-        probes = io.BytesIO()
-        np.savez(probes, **vars(self.probes))
-        proto = messages.ModelProto()
+        probes = {name: array for name, array in vars(self.probes).items() if name != "instances"}
+        proto = onnx.ModelProto()
         proto.CopyFrom(self.proto)
-        encoded = base64.b64encode(probes.getvalue()).decode()
         del proto.metadata_props[:]
-        proto.metadata_props.add(key=_DESCRIPTION_KEY, value=json.dumps(description))
-        proto.metadata_props.add(key=_PROBES_KEY, value=encoded)
+        proto.metadata_props.add(key=_DESCRIPTION_KEY, value=json.dumps(fields))
+        proto.metadata_props.add(key=_PROBES_KEY, value=_encode(probes))
+        proto.metadata_props.add(key=_ARRAYS_KEY, value=_encode(self.arrays))
+        checksum = proto.metadata_props.add(key=_CHECKSUM_KEY, value=_BLANK_CHECKSUM)
+        checksum.value = _sha256(proto.SerializeToString())
         return bytes(proto.SerializeToString())
 
-    def _digest(self) -> str:
-        digest = hashlib.sha256(json.dumps([self.classes, self.calibration]).encode())
-        for name in sorted(self.weights):
-            digest.update(self.weights[name].tobytes())
-        return digest.hexdigest()
+    @cached_property
+    def weights(self) -> dict[str, NDArray[Any]]:
+        return read_weights(self.proto.graph, self.architecture)
 
     @cached_property
-    def weights(self) -> dict[str, Floats]:
-        """By their stable names, in float32 at every precision."""
-        tensors = (
-            tensor for tensor in self.proto.graph.initializer if not tensor.name.startswith(CONSTANT_PREFIX)
-        )
-        return {tensor.name: np.frombuffer(tensor.raw_data, "<f4").reshape(tensor.dims) for tensor in tensors}
-
-    def output_shapes(
-        self, instances: int | str, bags: int | str, size: int | str
-    ) -> dict[str, list[int | str]]:
-        """Of everything that `part` can compute, for `instances` rows in `bags` bags padded to `size`."""
-        architecture = self.architecture
-        return {
-            "probabilities": [bags, architecture.class_count],
-            "posterior": [bags, architecture.class_count],
-            "attention": [bags, size, architecture.head_count],
-            "scores": [instances, architecture.head_count],
-            "evidence": [instances, architecture.class_count],
-            "embeddings": [instances, architecture.embedding_width],
-            "checksum": [1, 1],
-        }
+    def sha256(self) -> str:
+        """Tells this model from any other, even of the same weights."""
+        return _sha256(self.to_bytes())
 
     def part(self, outputs: Sequence[str]) -> bytes:
         """A model of just the nodes and inputs that `outputs` need.
@@ -152,26 +135,50 @@ class ModelFile:
         It can also give `checksum`, the sum of all instances. That is finite if they are, which spares
         the host a pass over the input that would take longer than sending it to a GPU.
         """
-        graph = self.proto.graph
-        checksum = messages.NodeProto(input=["instances"], output=["checksum"], op_type="ReduceSum")
-        needed, nodes = set(outputs), []
-        for node in [checksum, *reversed(graph.node)]:
-            if needed.intersection(node.output):
-                nodes.append(node)
-                needed.update(node.input)
-        model = messages.ModelProto(opset_import=self.proto.opset_import, ir_version=self.proto.ir_version)
-        model.graph.name = graph.name
-        model.graph.node.extend(reversed(nodes))
-        model.graph.input.extend(value for value in graph.input if value.name in needed)
-        model.graph.initializer.extend(tensor for tensor in graph.initializer if tensor.name in needed)
-        for name in outputs:
-            kind = model.graph.output.add(name=name).type.tensor_type
-            kind.elem_type = messages.TensorProto.FLOAT
-            for size in self.output_shapes("N", "B", "M")[name]:
-                kind.shape.dim.add(**{"dim_param" if isinstance(size, str) else "dim_value": size})
-        return bytes(model.SerializeToString())
+        from mipl_runtime._internal.model.graph_parts import cut_graph
+
+        return bytes(cut_graph(self.proto, self.architecture, outputs).SerializeToString())
+
+    def tail(self, outputs: Sequence[str], given: Sequence[str]) -> bytes:
+        """As `part`, but from the tensors that are `given`, and in float64 for the sums over a long bag."""
+        from mipl_runtime._internal.model.graph_parts import cut_graph, widen
+
+        tail = cut_graph(self.proto, self.architecture, outputs, given)
+        widen(tail)
+        return bytes(tail.SerializeToString())
 
 
 def file_sha256(path: Path) -> str:
     with open_input(path) as file:
-        return hashlib.sha256(file.read()).hexdigest()
+        return _sha256(file.read())
+
+
+def _check_version_1(
+    proto: "onnx.ModelProto", fields: dict[str, Any], weights: dict[str, NDArray[Any]]
+) -> None:
+    """Its checksum covers the classes, the calibration and the weights. The probes guard its graph."""
+    from onnx import TensorProto
+
+    covered = json.dumps([fields["classes"], fields["calibration"]]).encode()
+    if _sha256(covered + b"".join(weights[name].tobytes() for name in sorted(weights))) != fields["sha256"]:
+        raise InputError(_EDITED)
+    casts = {node.attribute[0].i for node in proto.graph.node if node.op_type == "Cast"}
+    if fields["precision"] != ("fp16" if TensorProto.FLOAT16 in casts else "fp32"):
+        raise InputError(
+            f"is damaged, or was edited: its graph's precision is not {fields['precision']!r:.80}"
+        )
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _encode(arrays: dict[str, Any]) -> str:
+    file = io.BytesIO()
+    np.savez_compressed(file, **arrays)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def _decode(text: str) -> dict[str, NDArray[Any]]:
+    with np.load(io.BytesIO(base64.b64decode(text))) as arrays:
+        return dict(arrays)
