@@ -79,6 +79,7 @@ def infer_on(address, environment, *arguments):
     return Finished(done.returncode, done.stdout, done.stderr)
 
 
+@pytest.mark.slow
 @two_cpus
 def test_a_local_cluster_gives_the_single_process_output_though_a_worker_is_killed(
     command, files, environment
@@ -92,6 +93,7 @@ def test_a_local_cluster_gives_the_single_process_output_though_a_worker_is_kill
     assert not Path("3.npz.fuse").exists()
 
 
+@pytest.mark.slow
 @two_cpus
 def test_a_running_cluster_gives_the_single_process_output_for_a_folder(command, files, cluster):
     write_cohort(BAGS.select(range(8)), Path("cohort"))
@@ -102,6 +104,7 @@ def test_a_running_cluster_gives_the_single_process_output_for_a_folder(command,
     assert "skipped bag 'bag-003'" in finished.err
 
 
+@pytest.mark.slow
 @two_cpus
 def test_bags_that_kill_every_worker_end_the_run_with_one_line(files, cluster):
     for number in range(5):
@@ -128,6 +131,23 @@ def test_a_ray_that_starts_its_dashboard_another_way_is_refused(command, files, 
     monkeypatch.delattr("ray._private.node.Node.start_api_server")
     monkeypatch.setattr("ray.init", pytest.fail)
     assert "without its dashboard" in command("mipl-infer", *files, "--ray", "local").refusal()
+
+
+def test_ray_starts_only_while_its_dashboard_cannot(command, files, monkeypatch):
+    from ray._private.node import Node
+
+    def dashboard(*_, **__):
+        pytest.fail("the dashboard's process was started")
+
+    def init(*_, **__):
+        Node.start_api_server(None, include_dashboard=False, raise_on_failure=False)
+        raise ConnectionError("no further")
+
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(Node, "start_api_server", dashboard)
+    monkeypatch.setattr("ray.init", init)
+    assert "no further" in command("mipl-infer", *files, "--ray", "local").refusal()
+    assert Node.start_api_server is dashboard
 
 
 def test_a_worker_for_each_gpu_or_else_each_cpu_and_never_another_device():

@@ -1,8 +1,9 @@
 """Opening files with clear errors, and replacing them in one step."""
 
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,9 +25,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     # A device or a pipe, such as /dev/stdout, can only be written in place.
     in_place = path.exists() and not path.is_file()
     target = path if in_place else path.resolve()
-    draft = target if in_place else target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
+    draft = target if in_place else target.with_name(f".{target.name[:50]}.{os.urandom(4).hex()}.tmp")
     try:
-        with draft.open("wb") as file:
+        with draft.open("wb") if in_place else _open_draft(draft, target) as file:
             yield file
             if not in_place:
                 file.flush()
@@ -37,6 +38,24 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         if not in_place and draft.exists():
             draft.unlink()
+
+
+def _open_draft(draft: Path, target: Path) -> BinaryIO:
+    """A new file that is at no time open to more people than `target`, whose owner and mode it takes."""
+    if not target.exists():
+        return draft.open("xb")
+    old = target.stat()
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    mode = old.st_mode & 0o777
+    with suppress(OSError):  # only root gives a file away
+        os.fchown(descriptor, old.st_uid, -1)
+    try:
+        os.fchown(descriptor, -1, old.st_gid)
+    except OSError:  # our own group must not inherit the rights of the other
+        mode &= ~stat.S_IRWXG
+    with suppress(OSError):  # some file systems have no modes
+        os.fchmod(descriptor, mode)
+    return os.fdopen(descriptor, "wb")
 
 
 def write_file(path: Path, content: bytes) -> None:

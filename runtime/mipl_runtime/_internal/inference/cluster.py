@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from mipl_runtime._internal.answers import Answers
@@ -26,7 +25,6 @@ from mipl_runtime._internal.model import file_sha256
 
 _MOST_ATTEMPTS = 3
 _CONNECT_SECONDS = 5
-_DASHBOARD_START = "ray._private.node.Node.start_api_server"
 
 
 @dataclass(frozen=True)
@@ -155,26 +153,37 @@ def _connected(address: str) -> Iterator[Any]:
         import ray
         import ray.data
 
-    # Even with the dashboard and usage reports off, the process that this starts would ask cloud metadata
-    # addresses who the provider is. Nothing here needs it, and Ray has no option to leave it out.
-    try:
-        pkgutil.resolve_name(_DASHBOARD_START)
-    except (ImportError, AttributeError):
-        raise UnavailableError(
-            f"Ray {ray.__version__} cannot be started without its dashboard: pip install 'ray[data]==2.61.*'"
-        ) from None
-
     logging.disable()  # a failure is reported once, by us
     try:
-        with patch(_DASHBOARD_START):
-            ray.init(address, include_dashboard=False if address == "local" else None, log_to_driver=False)
-    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
-        raise UnavailableError(f"--ray {address}: {first_line(error)}") from None
-    try:
+        try:
+            with _without_dashboard(ray):
+                dashboard = False if address == "local" else None
+                ray.init(address, include_dashboard=dashboard, log_to_driver=False)
+        except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+            raise UnavailableError(f"--ray {address}: {first_line(error)}") from None
         yield ray
     finally:
         ray.shutdown()
         logging.disable(logging.NOTSET)
+
+
+@contextmanager
+def _without_dashboard(ray: Any) -> Iterator[None]:
+    """Even with the dashboard and usage reports off, Ray starts the dashboard's process, which asks cloud metadata
+    addresses who the provider is. No option leaves it out, so the method that starts it does nothing meanwhile.
+    """
+    try:
+        node = pkgutil.resolve_name("ray._private.node.Node")
+        start = node.start_api_server
+    except (ImportError, AttributeError):
+        raise UnavailableError(
+            f"Ray {ray.__version__} cannot be started without its dashboard: pip install 'ray[data]==2.61.*'"
+        ) from None
+    node.start_api_server = lambda *_, **__: None
+    try:
+        yield
+    finally:
+        node.start_api_server = start
 
 
 def _check_reachable(address: str) -> None:
