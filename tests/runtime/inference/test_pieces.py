@@ -17,6 +17,7 @@ from mipl_export._internal.export import convert
 from mipl_runtime import Classifier, read_images
 from mipl_runtime._internal.answers import file_stem
 from mipl_runtime._internal.inference import cluster, pieces
+from mipl_runtime._internal.readers import Reading
 from mipl_runtime.generators import KMeansSeg
 from tests.support import CLASSES, make_bags, write_cohort, write_h5
 
@@ -93,7 +94,9 @@ def test_file_names_that_are_not_utf_8_do_not_share_a_heat_map():
 def test_a_piece_of_two_classes_may_have_only_unknown_labels_and_ones(tmp_path, monkeypatch):
     monkeypatch.setattr(pieces, "_FEWEST_PIECES", 2)
     np.savez(tmp_path / "two.npz", instances=np.ones((4, 6)), offsets=range(5), labels=[0, 1, -1, 1])
-    inputs = pieces.open_inputs([tmp_path / "two.npz"], SimpleNamespace(classes=("no", "yes")), {}, cut=True)
+    inputs = pieces.open_inputs(
+        [tmp_path / "two.npz"], SimpleNamespace(classes=("no", "yes")), Reading(), cut=True
+    )
     assert [piece.read("cpu").labels.tolist() for piece in inputs.pieces] == [[0, 1], [-1, 1]]
 
 

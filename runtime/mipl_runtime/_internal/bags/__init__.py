@@ -9,6 +9,7 @@ from mipl_runtime._internal.bags.batching import (
     plan_batches,
 )
 from mipl_runtime._internal.bags.collection import (
+    AS_JSON,
     BAG_FILE_VERSION,
     OPTIONAL_ARRAYS,
     UNKNOWN,
@@ -16,14 +17,18 @@ from mipl_runtime._internal.bags.collection import (
     Skipped,
     assemble,
     check_each_bag,
-    check_spelling,
     naming_bags,
 )
-from mipl_runtime._internal.bags.disk_rows import FileRows, Rows
+from mipl_runtime._internal.bags.disk_rows import FileRows
 from mipl_runtime._internal.bags.feature_file import FEATURE_SUFFIXES, open_features
 from mipl_runtime._internal.bags.provenance import COLUMNS, check_provenance
+from mipl_runtime._internal.bags.readings import Readings, unite_readings
+from mipl_runtime._internal.bags.slides import Slide, Slides, Tiles, bag_offsets
+from mipl_runtime._internal.bags.store import Rows, in_pieces, store_of
+from mipl_runtime._internal.bags.texts import as_texts, check_spelling, quoted
 
 __all__ = [
+    "AS_JSON",
     "BAG_FILE_VERSION",
     "COLUMNS",
     "FEATURE_SUFFIXES",
@@ -34,15 +39,25 @@ __all__ = [
     "Batch",
     "FileRows",
     "Profile",
+    "Readings",
     "Rows",
     "Skipped",
+    "Slide",
+    "Slides",
+    "Tiles",
+    "as_texts",
     "assemble",
+    "bag_offsets",
     "batch_profiles",
     "check_each_bag",
     "check_provenance",
     "check_spelling",
     "chunk_bags",
+    "in_pieces",
     "naming_bags",
     "open_features",
     "plan_batches",
+    "quoted",
+    "store_of",
+    "unite_readings",
 ]

@@ -1,17 +1,20 @@
 """A checked collection of bags, and the bag file that we write."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mipl_runtime._internal.bags.disk_rows import FileRows, Rows
-from mipl_runtime._internal.bags.feature_file import read_coords
+from mipl_runtime._internal.bags.readings import Readings, convert_readings
+from mipl_runtime._internal.bags.slides import Slide, Slides, Tiles, convert_slides
+from mipl_runtime._internal.bags.store import Rows, Store, store_of
+from mipl_runtime._internal.bags.texts import as_texts, check_spelling, convert_texts
 from mipl_runtime._internal.base import (
     MAX_BAG_SIZE,
     MAX_CLASSES,
@@ -25,21 +28,22 @@ from mipl_runtime._internal.base import (
     as_integers,
     as_numbers,
     check_candidates,
-    check_instances,
     check_limit,
-    check_offsets,
     convert_candidates,
-    convert_instances,
     convert_offsets,
-    naming,
     offsets_from_sizes,
     replacing,
     select_rows,
 )
 
-BAG_FILE_VERSION = 1
-OPTIONAL_ARRAYS = ("ids", "candidates", "labels", "classes", "groups", "coords", "generator", "extractor")
+BAG_FILE_VERSION = 2  # a file with nothing newer is still written as version 1
 UNKNOWN = -1  # the label of a bag whose true class is not known
+AS_JSON = "_json"  # after the name of an array of texts that is stored as one JSON list, to spare its padding
+
+_FIRST_ARRAYS = ("ids", "candidates", "labels", "classes", "groups", "coords", "generator", "extractor")
+_SLIDE_ARRAYS = ("slide_ids", "slide_offsets", "slide_bags")
+_READING_ARRAYS = ("reading_bags", "reading_readers", "reading_named", "reader_names")
+OPTIONAL_ARRAYS = (*_FIRST_ARRAYS, *_SLIDE_ARRAYS, *_READING_ARRAYS)
 
 
 class Skipped(NamedTuple):
@@ -63,6 +67,8 @@ class Bags:
     generator: str | None = None  # JSON: how the bags were made from images, if they were
     extractor: str | None = None  # what the features come from, if the files say
     skipped: tuple[Skipped, ...] = ()  # the bad bags that `read_bags` was told to leave out
+    readings: Readings | None = None  # who named which candidates, if the sheet has readers
+    slides: Slides | None = None  # if each bag was made of a group's slides
 
     @staticmethod
     def from_arrays(instances: ArrayLike, offsets: ArrayLike, **optional: ArrayLike | None) -> "Bags":
@@ -79,6 +85,10 @@ class Bags:
     def width(self) -> int:
         return int(self.instances.shape[1])
 
+    @property
+    def store(self) -> Store:
+        return store_of(self.instances)
+
     def class_names(self) -> tuple[str, ...]:
         """The names in `classes`, else "0", "1" and so on for as many classes as the bags show."""
         if self.classes is not None:
@@ -89,80 +99,109 @@ class Bags:
     def select(self, bags: ArrayLike) -> "Bags":
         """The bags at these positions, in this order."""
         chosen = np.arange(len(self))[np.asarray(bags)]
-        if isinstance(self.instances, FileRows):
-            offsets = offsets_from_sizes(np.diff(self.offsets)[chosen])
-            packed: dict[str, Any] = {"instances": self.instances.select(chosen)}
+        fields: dict[str, Any] = {"offsets": offsets_from_sizes(np.diff(self.offsets)[chosen])}
+        if self.slides is None:
+            fields["instances"] = self.store.take(self.offsets, chosen)
         else:
-            rows, offsets = select_rows(self.offsets, chosen)
-            packed = {
-                "instances": self.instances[rows],
-                "coords": None if self.coords is None else self.coords[rows],
-            }
+            slides, owners = self.slides.of_bags(chosen)
+            offsets = offsets_from_sizes(np.diff(self.slides.offsets)[slides])
+            fields["instances"] = self.store.take(self.slides.offsets, slides)
+            fields["slides"] = Slides(self.slides.ids[slides], offsets, owners)
+        if self.coords is not None:
+            fields["coords"] = self.coords[select_rows(self.offsets, chosen)[0]]
+        if self.readings is not None:
+            fields["readings"] = self.readings.select(chosen)
         for name in ("ids", "candidates", "labels", "groups"):
-            packed[name] = None if (values := getattr(self, name)) is None else values[chosen]
-        return replace(self, offsets=offsets, skipped=(), **packed)
+            if (values := getattr(self, name)) is not None:
+                fields[name] = values[chosen]
+        return replace(self, skipped=(), **fields)
+
+    def slides_of(self, bag: int) -> list[Slide]:
+        """In the order of their rows. An ordinary bag is one slide."""
+        if self.slides is None:
+            ids, offsets, positions = self.ids, self.offsets, range(bag, bag + 1)
+        else:
+            ids, offsets = self.slides.ids, self.slides.offsets
+            positions = range(*np.searchsorted(self.slides.bags, [bag, bag + 1]))
+        first = int(self.offsets[bag])
+        slides = []
+        for position in positions:
+            name, start, stop = str(ids[position]), int(offsets[position]), int(offsets[position + 1])
+            tiles = partial(self._tiles, position, name, slice(start, stop))
+            slides.append(Slide(name, slice(start - first, stop - first), tiles))
+        return slides
 
     def coords_of(self, bag: int) -> NDArray[Any] | None:
-        """[n, 2], if the bag has them."""
-        start, stop = map(int, self.offsets[bag : bag + 2])
-        if isinstance(self.instances, FileRows):
-            with naming(self.instances.paths[bag]):
-                return read_coords(self.instances.paths[bag], stop - start)
-        if self.coords is not None and not np.isfinite(self.coords[start:stop]).all():
-            raise InputError(f"bag {str(self.ids[bag])!r} has coords that are not finite")
-        return None if self.coords is None else self.coords[start:stop]
+        """[n, 2], if the bag has them. In a bag of several slides, each is within its own slide."""
+        found = [slide.tiles() for slide in self.slides_of(bag)]
+        coords = [tiles.coords for tiles in found if tiles is not None]
+        if len(coords) < len(found):
+            return None
+        if self.coords is not None:
+            return self.coords[self.offsets[bag] : self.offsets[bag + 1]]
+        return np.concatenate(coords)
 
     def with_classes(self, classes: Sequence[str]) -> "Bags":
-        """Renumber candidates and labels to a model's `classes`: by name, or by position if ours have none."""
-        candidates, labels = self.candidates, self.labels
+        """Renumber candidates, labels and readings to a model's `classes`: by name, else by position."""
+        named = replace(self, classes=as_texts(classes))
         if self.classes is None:
             with naming_bags(self.ids):
-                if candidates is not None:
-                    check_candidates(candidates, len(self), len(classes))
-                if labels is not None:
-                    _labels(labels, len(self), len(classes))
-        elif candidates is not None or labels is not None:
-            position = {name: index for index, name in enumerate(classes)}
-            if unknown := [name for name in self.class_names() if name not in position]:
-                raise InputError(f"class {unknown[0]!r} is not one of the model's: {list(classes)}")
-            columns = np.array([position[name] for name in self.class_names()])
-            if candidates is not None:
-                candidates = np.zeros((len(self), len(classes)), np.bool_)
-                candidates[:, columns] = self.candidates
-            labels = None if labels is None else np.where(labels == UNKNOWN, UNKNOWN, columns[labels])
-        return replace(self, candidates=candidates, labels=labels, classes=np.array(classes, np.str_))
+                if self.candidates is not None:
+                    check_candidates(self.candidates, len(self), len(classes))
+                if self.labels is not None:
+                    _labels(self.labels, len(self), len(classes))
+            return named
+        if self.candidates is None and self.labels is None:
+            return named
+
+        position = {name: index for index, name in enumerate(classes)}
+        if unknown := [name for name in self.class_names() if name not in position]:
+            raise InputError(f"class {unknown[0]!r} is not one of the model's: {list(classes)}")
+        columns = np.array([position[name] for name in self.class_names()])
+
+        def spread(flags: Mask) -> Mask:
+            moved = np.zeros((len(flags), len(classes)), np.bool_)
+            moved[:, columns] = flags
+            return moved
+
+        if self.candidates is not None:
+            named = replace(named, candidates=spread(self.candidates))
+        if self.labels is not None:
+            named = replace(named, labels=np.where(self.labels == UNKNOWN, UNKNOWN, columns[self.labels]))
+        if self.readings is not None:
+            named = replace(named, readings=replace(self.readings, named=spread(self.readings.named)))
+        return named
 
     def save(self, path: StrPath) -> None:
         """Write a bag file, atomically. Bags that lie in files of their own are listed, not copied."""
-        content = {name: getattr(self, name) for name in OPTIONAL_ARRAYS}
-        content |= {"classes": np.array(self.class_names(), np.str_), "version": BAG_FILE_VERSION}
-        if isinstance(self.instances, FileRows):
-            content["files"] = [str(file.absolute()) for file in self.instances.paths]
-        else:
-            content |= {"instances": self.instances, "offsets": self.offsets}
         with replacing(Path(path)) as file:
-            np.savez(file, **{name: array for name, array in content.items() if array is not None})
+            np.savez(file, **_file_arrays(self))
+
+    def _tiles(self, slide: int, name: str, rows: slice) -> Tiles | None:
+        if self.coords is None:
+            return self.store.tiles(slide)
+        coords = self.coords[rows].astype(np.float64)
+        if not np.isfinite(coords).all():
+            raise InputError(f"bag {name!r} has coords that are not finite")
+        return Tiles(coords) if self.generator is None else Tiles(coords, unit="px", centred=True)
 
 
-def assemble(instances: ArrayLike | FileRows, offsets: ArrayLike, **optional: ArrayLike | None) -> Bags:
-    """Arrays that fit together, within the limits. Single bags may still be bad, which `check` finds."""
+def assemble(instances: ArrayLike | Rows, offsets: ArrayLike, **optional: ArrayLike | None) -> Bags:
+    """Arrays that fit together, within the limits. Single bags may still be bad, which `check_each_bag` finds."""
     if unknown := optional.keys() - OPTIONAL_ARRAYS:
         raise TypeError(f"bags have no array {min(unknown)!r}, only {', '.join(OPTIONAL_ARRAYS)}")
     given = {name: array for name, array in optional.items() if array is not None}
     count = len(as_numbers(offsets, "offsets", "[B + 1]")) - 1
     if count < 1:
         raise InputError("there are no bags")
-    rows = instances if isinstance(instances, FileRows) else convert_instances(instances)
+    rows = store_of(instances).rows()
     check_limit(rows.shape[1], MAX_WIDTH, "features")
 
-    fields: dict[str, Any] = {
-        name: _texts(given[name], name, count) for name in ("ids", "groups") if name in given
-    }
-    fields |= {
-        name: str(_texts(np.ravel(given[name]), name, 1)[0])
-        for name in ("generator", "extractor")
-        if name in given
-    }
+    fields: dict[str, Any] = {}
+    for name in given.keys() & {"ids", "groups"}:
+        fields[name] = convert_texts(given[name], name, count)
+    for name in given.keys() & {"generator", "extractor"}:
+        fields[name] = str(convert_texts(np.ravel(given[name]), name, 1)[0])
     if "ids" not in fields:
         fields["ids"] = np.arange(count).astype(f"U{len(str(count))}")
     fields["classes"] = _class_names(given["classes"]) if "classes" in given else None
@@ -180,15 +219,21 @@ def assemble(instances: ArrayLike | FileRows, offsets: ArrayLike, **optional: Ar
         fields["coords"] = as_numbers(given["coords"], "coords", "[N, 2]")
         if fields["coords"].shape != (len(rows), 2):
             raise InputError(f"coords must have shape {[len(rows), 2]}, not {list(fields['coords'].shape)}")
+    if _has_all(given, _SLIDE_ARRAYS):
+        fields["slides"] = convert_slides(
+            given["slide_ids"], given["slide_offsets"], given["slide_bags"], bounds
+        )
+    if _has_all(given, _READING_ARRAYS):
+        if "candidates" not in fields:
+            raise InputError("readings go with candidates, and there are none")
+        bags, readers, named, names = (given[name] for name in _READING_ARRAYS)
+        fields["readings"] = convert_readings(bags, readers, named, names, fields["candidates"].shape)
     return Bags(rows, bounds, **fields)
 
 
 def check_each_bag(bags: Bags) -> None:
     """Raise `BagError` for the first bag that cannot be used. Files on disk are checked as they are read."""
-    if isinstance(bags.instances, FileRows):
-        check_offsets(bags.offsets, len(bags.instances))
-    else:
-        check_instances(bags.instances, bags.offsets)
+    bags.store.check(bags.offsets)
     if bags.candidates is not None:
         check_candidates(bags.candidates, len(bags))
 
@@ -202,31 +247,36 @@ def naming_bags(ids: Texts) -> Iterator[None]:
         raise InputError(f"bag {str(ids[error.bag])!r} {error.cause}") from None
 
 
-def check_spelling(names: Iterable[str], what: str) -> None:
-    """Two spellings of one name would silently be two classes, or two patients."""
-    seen: dict[str, str] = {}
-    for name in sorted(names):
-        squeezed = re.sub(r"^(\d+)\.0$", r"\1", "".join(name.casefold().split()))  # pandas writes 1 as 1.0
-        if (other := seen.setdefault(squeezed, name)) != name:
-            raise InputError(
-                f"{what} {other!r} and {name!r} differ only in case or spaces, or by .0: spell them alike"
-            )
+def _file_arrays(bags: Bags) -> dict[str, Any]:
+    arrays = {name: getattr(bags, name) for name in _FIRST_ARRAYS if getattr(bags, name) is not None}
+    arrays["classes"] = as_texts(bags.class_names())
+    offsets = {"offsets": bags.offsets}
+    if (slides := bags.slides) is not None:
+        arrays |= {"slide_ids": slides.ids, "slide_bags": slides.bags}
+        offsets["slide_offsets"] = slides.offsets
+    if (readings := bags.readings) is not None and bags.candidates is not None:
+        values = (readings.bags, readings.readers, readings.named, readings.names)
+        arrays |= dict(zip(_READING_ARRAYS, values, strict=True))
+    for name in [name for name, array in arrays.items() if np.asarray(array).dtype == object]:
+        arrays[name + AS_JSON] = json.dumps(arrays.pop(name).tolist())
+
+    stored = bags.store.arrays(offsets)
+    files = set(stored.get("files", ()))
+    share_names = len({Path(file).stem for file in files}) < len(files)
+    is_new = share_names or bool(arrays.keys() - _FIRST_ARRAYS)
+    return arrays | stored | {"version": BAG_FILE_VERSION if is_new else 1}
 
 
-def _texts(value: ArrayLike, name: str, count: int | None = None) -> Texts:
-    array = np.asarray(value)
-    if array.ndim != 1 or count not in (None, len(array)):
-        raise InputError(f"{name} must have shape [{count or 'k'}], not {list(array.shape)}")
-    if array.dtype.kind == "S":
-        try:
-            return np.strings.decode(array, "utf-8")
-        except UnicodeDecodeError:
-            raise InputError(f"{name} are bytes that are not UTF-8: save them as text") from None
-    return np.array(array.tolist(), np.str_) if array.dtype.kind != "U" else array
+def _has_all(given: dict[str, ArrayLike], names: Sequence[str]) -> bool:
+    """Arrays that make sense only together."""
+    missing = [name for name in names if name not in given]
+    if 0 < len(missing) < len(names):
+        raise InputError(f"has no array named {missing[0]!r}: {', '.join(names)} go together")
+    return not missing
 
 
 def _class_names(value: ArrayLike) -> Texts | None:
-    names = _texts(value, "classes")
+    names = convert_texts(value, "classes")
     distinct, counts = np.unique(names, return_counts=True)
     if (counts > 1).any():
         raise InputError(f"classes name {str(distinct[counts.argmax()])!r} more than once")

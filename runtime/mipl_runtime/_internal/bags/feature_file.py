@@ -1,17 +1,21 @@
-"""One bag's features in a file of its own, as CLAM, TRIDENT, STAMP and torchmil write them."""
+"""One slide's features in a file of its own, as CLAM, TRIDENT, STAMP, slideflow and torchmil write them."""
 
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mipl_runtime._internal.bags.pickled_arrays import STAND_INS, Pickled, rebuilt
 from mipl_runtime._internal.base import (
     MAX_BAG_SIZE,
     MAX_WIDTH,
+    Floats,
+    Indices,
     InputError,
     check_declared,
     check_limit,
@@ -24,9 +28,11 @@ FEATURE_SUFFIXES = (".h5", ".hdf5", ".npy", ".pt")
 
 _FEATURE_NAMES = ("features", "feats", "patch_embeddings")
 _EXTRACTOR_NAMES = ("extractor", "encoder")
+_NEARBY_BYTES = 1 << 15  # reading past this much costs no more than another call of HDF5
 
 
-class _FeatureFile(NamedTuple):
+@dataclass(frozen=True)
+class FeatureFile:
     """Arrays that are read only as far as they are indexed."""
 
     features: Any  # [n, d], or [1, n, d]
@@ -43,59 +49,128 @@ class _FeatureFile(NamedTuple):
             )
         if shape[:-2] not in ((), (1,)):
             raise InputError(f"must hold instances [n, d], not {list(shape)}")
-        if self.rows(slice(0)).dtype.kind not in "biuf":
+        if self._rows(slice(0)).dtype.kind not in "biuf":
             raise InputError(f"must hold real numbers, not {self.features.dtype}")
         check_limit(shape[-2], MAX_BAG_SIZE, "instances")
         check_limit(shape[-1], MAX_WIDTH, "features")
         check_declared(shape, 4, held=False)
         return shape[-2], shape[-1]
 
-    def rows(self, which: slice | NDArray[np.int64]) -> NDArray[Any]:
+    def read(self, rows: Indices, out: Floats) -> None:
         """Row numbers must rise."""
+        if rows[-1] - rows[0] == len(rows) - 1:
+            out[...] = self._rows(slice(int(rows[0]), int(rows[-1]) + 1))
+        else:
+            self._read_scattered(rows, out)
+
+    def _read_scattered(self, rows: Indices, out: Floats) -> None:
+        out[...] = self._rows(rows)
+
+    def _rows(self, which: slice | Indices) -> NDArray[Any]:
         part = self.features[0, which] if len(self.features.shape) == 3 else self.features[which]
         return np.asarray(part.detach().float() if hasattr(part, "detach") else part)
 
 
+class _Hdf5File(FeatureFile):
+    """Given a list of rows, HDF5 holds every chunk against all of them, which is slower than reading it all."""
+
+    def _read_scattered(self, rows: Indices, out: Floats) -> None:
+        if self._has_a_plain_chunk_for_each_row():
+            self._read_chunks(rows, out)
+            return
+        chunk_rows = self.features.chunks[-2] if self.features.compression else 1  # inflate each only once
+        reach = max(chunk_rows, _NEARBY_BYTES // out[0].nbytes)
+        windows = rows // (64 * reach)  # these bound what one call reads
+        breaks = 1 + np.flatnonzero((np.diff(rows) > reach) | (np.diff(windows) > 0))
+        for start, stop in zip([0, *breaks], [*breaks, len(rows)], strict=True):
+            first, last = int(rows[start]), int(rows[stop - 1])
+            out[start:stop] = self._rows(slice(first, last + 1))[rows[start:stop] - first]
+
+    def _has_a_plain_chunk_for_each_row(self) -> bool:
+        """As TRIDENT and CLAM write them: with no filter, and in a type whose bytes NumPy can take as they are."""
+        import h5py
+
+        features = self.features
+        return bool(
+            features.chunks == (1, features.shape[-1])
+            and features.id.get_create_plist().get_nfilters() == 0
+            and features.id.get_type() == h5py.h5t.py_create(features.dtype)
+        )
+
+    def _read_chunks(self, rows: Indices, out: Floats) -> None:
+        stored = np.empty(out.shape, self.features.dtype)
+        read_chunk = self.features.id.read_direct_chunk
+        for row, target in zip(rows.tolist(), stored.view(np.uint8), strict=True):
+            try:
+                read_chunk((row, 0), out=target)
+            except RuntimeError:  # a row that was never written has no chunk, and reads as the fill value
+                target[...] = self.features[row].view(np.uint8)
+        out[...] = stored
+
+
 @contextmanager
-def open_features(path: Path) -> Iterator[_FeatureFile]:
-    """Errors inside give the cause alone: the caller names the file."""
+def blaming_damage(path: Path) -> Iterator[None]:
     try:
-        open_input(path).close()
-        match path.suffix.lower():
-            case ".npy":
-                yield _FeatureFile(_map_npy(path))
-            case ".pt":
-                yield _map_torch(path)
-            case _:
-                with needing("cohort"):
-                    import h5py
-                with h5py.File(path, "r", locking=False) as file:
-                    features = _features_in(file)
-                    named = (owner.attrs.get(name) for owner in (file, features) for name in _EXTRACTOR_NAMES)
-                    extractor = next(
-                        (np.asarray(name).astype(str).item() for name in named if name is not None), None
-                    )
-                    yield _FeatureFile(features, file.get("coords"), extractor)
+        yield
     except (InputError, MemoryError):
         raise
     except Exception as error:  # HDF5, NumPy and torch each fail in their own way
         raise InputError(f"is cut off, damaged or not a {path.suffix} file ({first_line(error)})") from None
 
 
-def read_coords(path: Path, size: int) -> NDArray[np.float64] | None:
-    """From the bag's own file, or from one of its name in a folder `coords` beside its folder."""
-    with open_features(path) as file:
-        coords, beside = file.coords, path.absolute().parent.parent / "coords" / f"{path.stem}.npy"
-        if coords is None and beside.is_file():
-            coords = _map_npy(beside)
-        if coords is None:
-            return None
-        if tuple(coords.shape) not in ((size, 2), (1, size, 2)):
-            raise InputError(f"has coords of shape {list(coords.shape)} for {size} instances")
-        points = np.asarray(coords[...]).astype(np.float64).reshape(size, 2)
-        if not np.isfinite(points).all():
-            raise InputError("has coords that are not finite")
-        return points
+@contextmanager
+def open_features(path: Path) -> Iterator[FeatureFile]:
+    """Errors inside give the cause alone: the caller names the file."""
+    with blaming_damage(path):
+        open_input(path).close()
+        match path.suffix.lower():
+            case ".npy":
+                yield FeatureFile(map_npy(path))
+            case ".pt":
+                content = _load_torch(path)
+                if isinstance(content, Mapping):
+                    yield FeatureFile(_features_in(content), content.get("coords"))
+                else:
+                    yield FeatureFile(content)
+            case _:
+                with open_hdf5(path) as file:
+                    features = _features_in(file)
+                    yield _Hdf5File(features, file.get("coords"), _extractor_of(file, features))
+
+
+def open_hdf5(path: Path) -> Any:
+    with needing("cohort"):
+        import h5py
+    return h5py.File(path, "r", locking=False)
+
+
+def map_npy(path: Path) -> Any:
+    """This never unpickles, and checks the header against the file's size."""
+    return np.lib.format.open_memmap(path, mode="r")
+
+
+def _load_torch(path: Path) -> Any:
+    """An array or a tensor, or a mapping of them. Tensors stay on disk."""
+    with needing("train"):
+        import torch
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(STAND_INS):
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except Exception:  # torch's own message advises unpickling
+        raise InputError("is cut off, or is not plain tensors saved by torch 1.6 or later") from None
+    if isinstance(content, Mapping):
+        return {name: rebuilt(value) for name, value in content.items()}
+    if not isinstance(content, torch.Tensor | Pickled):
+        raise InputError(f"holds a {type(content).__name__}, not a tensor [n, d]")
+    return rebuilt(content)
+
+
+def _extractor_of(*owners: Any) -> str | None:
+    for owner in owners:
+        for name in _EXTRACTOR_NAMES:
+            if name in owner.attrs:
+                return str(np.asarray(owner.attrs[name]).astype(str).item())
+    return None
 
 
 def _features_in(named: Mapping[str, Any]) -> Any:
@@ -105,23 +180,3 @@ def _features_in(named: Mapping[str, Any]) -> Any:
     if "coords" in named:
         raise InputError("has coordinates but no features: run the feature extractor on these patches first")
     raise InputError(f"has no array named {', '.join(_FEATURE_NAMES)}; it holds {list(named)[:8]}")
-
-
-def _map_npy(path: Path) -> Any:
-    """This never unpickles, and checks the header against the file's size."""
-    return np.lib.format.open_memmap(path, mode="r")
-
-
-def _map_torch(path: Path) -> _FeatureFile:
-    with needing("train"):
-        import torch
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except Exception:  # torch's own message advises unpickling
-        raise InputError("is cut off, or is not plain tensors saved by torch 1.6 or later") from None
-    if isinstance(content, Mapping):
-        return _FeatureFile(_features_in(content), content.get("coords"))
-    if not isinstance(content, torch.Tensor):
-        raise InputError(f"holds a {type(content).__name__}, not a tensor [n, d]")
-    return _FeatureFile(content)

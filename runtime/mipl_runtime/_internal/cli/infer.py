@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -21,7 +21,8 @@ from mipl_runtime._internal.answers import (
 from mipl_runtime._internal.bags import UNKNOWN
 from mipl_runtime._internal.base import InputError, Mask, naming, say
 from mipl_runtime._internal.cli.model_options import Backend, Device, MaxInstances, Model, load_classifier
-from mipl_runtime._internal.cli.reading_options import DATA_HELP, report_skipped, with_reading
+from mipl_runtime._internal.cli.option_groups import option_group
+from mipl_runtime._internal.cli.reading_options import DATA_HELP, ReadingOptions, report_skipped
 from mipl_runtime._internal.cli.running import Version, run_command
 from mipl_runtime._internal.inference import Job, open_inputs
 from mipl_runtime._internal.model import file_sha256
@@ -35,7 +36,6 @@ def _run_doctor(asked: bool) -> None:
         raise typer.Exit
 
 
-@with_reading
 def infer(
     data: Annotated[
         list[Path], typer.Argument(metavar="BAGS", help=f"{DATA_HELP} Or images, or several files.")
@@ -68,7 +68,7 @@ def infer(
     ] = False,
     version: Version = False,
     *,
-    reading: dict[str, Any],
+    reading: Annotated[ReadingOptions, option_group()],
 ) -> None:
     """Classify bags. A terminal gets a short table, and a pipe gets CSV.
 
@@ -83,12 +83,12 @@ def infer(
     # Under Ray this process only reads the model's description, and its machine may have no GPU.
     here = {"backend": backend, "device": device} if ray is None else {"device": "cpu"}
     classifier = load_classifier(model, max_instances=max_instances, **here)
-    classes, skip_bad = classifier.classes, "skip_bad" in reading
+    classes, skip_bad = classifier.classes, reading.skip_bad
     if coverage is not None:
         with naming(model):
             classifier.label_sets(np.zeros((0, len(classes))), coverage)  # refuse now, not after the work
     if output is not None:
-        check_output(output, [*data, reading.get("labels")])
+        check_output(output, [*data, *reading.files()])
     inputs = open_inputs(data, classifier, reading, cut=ray is not None)
     if output is not None and inputs.apart:
         check_output(output, [Path(piece.source) for piece in inputs.pieces])

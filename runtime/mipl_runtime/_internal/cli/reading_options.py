@@ -1,63 +1,58 @@
-"""Options that several commands share, and the means of adding a group of them to a command."""
+"""The options by which every command is told how to read bags and their sheets."""
 
-import functools
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
 import typer
 
 from mipl_runtime._internal.bags import Skipped
 from mipl_runtime._internal.base import say
-
-Command = Callable[..., None]
+from mipl_runtime._internal.readers import Reading
 
 DATA_HELP = "A bag file, a folder of .h5, .npy or .pt files, or a table of instances."
 
 _NAMED_BAGS = 10
 
 
-def with_options(group: str, options: dict[str, Any]) -> Callable[[Command], Command]:
-    """Add these annotated options to a command. Those that the user gave arrive as one dictionary, `group`."""
-
-    def decorate(command: Command) -> Command:
-        own = [
-            parameter
-            for parameter in inspect.signature(command).parameters.values()
-            if parameter.name != group
-        ]
-        added = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-            for name, annotation in options.items()
-        ]
-
-        @functools.wraps(command)
-        def wrapper(**arguments: Any) -> None:
-            given = {name: value for name in options if (value := arguments.pop(name)) is not None}
-            command(**arguments, **{group: given})
-
-        wrapper.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
-        return wrapper
-
-    return decorate
+def _column(text: str) -> object:
+    return typer.Option(metavar="COLUMN", help=text, show_default=False)
 
 
-READING = {
-    "labels": Annotated[Path | None, typer.Option(help="A CSV sheet with each bag's id and candidates.")],
-    "bag_column": Annotated[
-        str | None, typer.Option(help="For a table: the column of bag ids, by name or from 1.")
-    ],
-    "label_column": Annotated[str | None, typer.Option(help="For a table: the column of the bags' labels.")],
-    "exclude": Annotated[
-        list[str] | None,
-        typer.Option(metavar="COLUMN", help="For a table: a column that is no feature. Repeatable."),
-    ],
-}
-_SKIP_BAD = Annotated[bool | None, typer.Option("--skip-bad", help="Go on without empty or damaged bags.")]
+@dataclass(frozen=True)
+class ReadingOptions(Reading):
+    """The fields of `Reading`, as a command line gives them."""
 
-with_reading = with_options("reading", READING | {"skip_bad": _SKIP_BAD})  # the keywords of `read_bags`
+    labels: Annotated[
+        list[Path],
+        typer.Option(
+            metavar="SHEET",
+            help="A CSV or .xlsx sheet with each bag's id and candidates. Repeat it to join a slide table "
+            "and a patient table. book.xlsx:Name picks a worksheet.",
+            show_default=False,
+        ),
+    ]
+    id_column: Annotated[
+        str | None, _column("The sheet's bag ids. By default, the column that matches them.")
+    ]
+    label_column: Annotated[list[str], _column("The candidates. Repeat it with a column for each reader.")]
+    truth_column: Annotated[str | None, _column("The true labels, for scoring and calibration only.")]
+    group_column: Annotated[str | None, _column("The patients, or whatever else a split must keep whole.")]
+    class_map: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A sheet of two columns: what a reader may write, and the class that it means, "
+            "or several (a;b), or none.",
+        ),
+    ]
+    bag_by: Annotated[Literal["group"] | None, typer.Option(help="Make one bag of each group's slides.")]
+    bag_column: Annotated[str | None, _column("For a table of instances: the bag ids, by name or from 1.")]
+    exclude: Annotated[
+        list[str], _column("For a table of instances: a column that is no feature. Repeatable.")
+    ]
+    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Go on without empty or damaged bags.")]
 
 
 def report_skipped(skipped: Sequence[Skipped]) -> None:

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from mipl_runtime._internal.base import InputError, missing_extra, say
+from mipl_runtime._internal.cli.option_groups import Command
 
 _TRAIN_EXTRA = {"torch", "sklearn", "pooch", "tqdm", "gpytorch", "joblib", "matplotlib", "jinja2"}
 
@@ -32,7 +33,7 @@ Version = Annotated[
 def run_command(command: Callable[..., None]) -> None:
     """Parse the command line for `command` and run it. Bad input exits with 2."""
     app = _new_app()
-    app.command()(command)
+    app.command(cls=Command)(command)
     _run(app)
 
 
@@ -45,7 +46,7 @@ def run_commands(summary: str, commands: dict[str, Callable[..., None]]) -> None
     app = _new_app()
     app.callback(help=summary, no_args_is_help=True)(program)
     for name, command in commands.items():
-        app.command(name)(command)
+        app.command(name, cls=Command)(command)
     _run(app)
 
 

@@ -15,6 +15,7 @@ from mipl_runtime._internal.bags import FEATURE_SUFFIXES, Bags, Skipped, chunk_b
 from mipl_runtime._internal.base import Indices, InputError, convert_candidates, naming
 from mipl_runtime._internal.readers import (
     BAG_FILES,
+    Reading,
     accept_bags,
     find_bags,
     generate_bags,
@@ -22,7 +23,7 @@ from mipl_runtime._internal.readers import (
     list_feature_files,
     locate_images,
     no_bags,
-    read_bags,
+    read_source,
     reason,
 )
 
@@ -46,7 +47,7 @@ class Inputs(NamedTuple):
     apart: bool = False  # each piece is a file with ids of its own, so a row must say which
 
 
-def open_inputs(paths: Sequence[Path], classifier: Classifier, reading: dict[str, Any], cut: bool) -> Inputs:
+def open_inputs(paths: Sequence[Path], classifier: Classifier, reading: Reading, cut: bool) -> Inputs:
     """Feature files or images are one source, which is divided if `cut`. Each bag file or table is its own."""
     name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more"
     for path in paths if len(paths) > 1 else ():  # a mistyped name should stop the command now
@@ -62,9 +63,9 @@ def open_inputs(paths: Sequence[Path], classifier: Classifier, reading: dict[str
         return Inputs(name, _image_pieces(name, paths, classifier, reading, cut), images=True)
     if all(file.suffix.lower() in FEATURE_SUFFIXES for file in files):
         return Inputs(name, _source_pieces(name, paths, classifier.classes, reading, cut))
-    if "labels" in reading:
+    if reading.labels:
         raise InputError(f"{name}: --labels goes with one bag file or table, as several may share ids")
-    read = partial(_read_file, classes=classifier.classes, **reading)
+    read = partial(_read_file, reading, classifier.classes)
     return Inputs(name, [Piece(str(file), partial(read, file), {}) for file in files], apart=True)
 
 
@@ -85,10 +86,10 @@ def _runs(ids: Sequence[str], offsets: Indices, most: int) -> Iterator[tuple[sli
 
 
 def _source_pieces(
-    name: str, paths: Sequence[Path], classes: Sequence[str], reading: dict[str, Any], cut: bool
+    name: str, paths: Sequence[Path], classes: Sequence[str], reading: Reading, cut: bool
 ) -> list[Piece]:
-    bags, problems = find_bags(name, paths, classes=classes, **reading)
-    read = partial(_accept, name, classes=classes, skip_bad="skip_bad" in reading)
+    bags, problems = find_bags(name, paths, reading, classes)
+    read = partial(_accept, name, classes=classes, skip_bad=reading.skip_bad)
     if not cut:
         return [Piece(name, partial(read, bags, problems), {})]
     if bags.classes is None:
@@ -109,20 +110,20 @@ def _name_classes(bags: Bags, classes: Sequence[str]) -> Bags:
 
 
 def _image_pieces(
-    name: str, paths: Sequence[Path], classifier: Classifier, reading: dict[str, Any], cut: bool
+    name: str, paths: Sequence[Path], classifier: Classifier, reading: Reading, cut: bool
 ) -> list[Piece]:
     if classifier.generator is None:
         raise InputError(
             f"{name}: the model takes bag files only: its bags did not come from images by `mipl-data build`"
         )
-    if other := reading.keys() - {"labels", "skip_bad"}:
-        raise InputError(f"--{min(other).replace('_', '-')} does not apply to images")
+    if other := reading.given("labels", "skip_bad"):
+        raise InputError(f"{other[0]} does not apply to images")
     folder, ids = locate_images(paths[0]) if len(paths) == 1 else (Path(), list(map(str, paths)))
     entries = None
-    if "labels" in reading:
+    if reading.labels:
         from mipl_runtime._internal.readers import read_sheet
 
-        entries = read_sheet(reading["labels"], ids)
+        entries = read_sheet(reading.labels[0], ids)
     read = partial(
         _read_images, folder, classifier.generator, classifier.classes, reading, 1 if cut else None
     )
@@ -133,11 +134,11 @@ def _image_pieces(
     return pieces
 
 
-def _read_file(path: Path, device: str, **options: Any) -> Bags:
+def _read_file(reading: Reading, classes: Sequence[str], path: Path, device: str) -> Bags:
     try:
-        return read_bags(path, **options)
+        return read_source(path, reading, classes)
     except InputError as error:
-        if "skip_bad" not in options:
+        if not reading.skip_bad:
             raise
         return no_bags([Skipped(0, "", reason(error).removeprefix(f"{path}: "))])
 
@@ -150,16 +151,16 @@ def _read_images(
     folder: Path,
     generator: str,
     classes: Sequence[str],
-    reading: dict[str, Any],
+    reading: Reading,
     jobs: int | None,
     names: list[str],
     entries: "dict[str, Entry] | None",
     device: str,
 ) -> Bags:
-    bags = generate_bags(folder, names, generator, jobs, device, "skip_bad" in reading)
+    bags = generate_bags(folder, names, generator, jobs, device, reading.skip_bad)
     if entries is None or not bags:
         return bags
     from mipl_runtime._internal.readers import annotate
 
-    with naming(reading["labels"]):
+    with naming(reading.labels[0]):
         return annotate(bags, entries, classes)

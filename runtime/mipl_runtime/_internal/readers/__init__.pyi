@@ -2,7 +2,8 @@ from .folder import list_feature_files
 from .images import find_images, generate_bags, holds_images, locate_images, read_images
 from .mat import read_variables
 from .npz import read_arrays
-from .reading import BAG_FILES, accept_bags, find_bags, read_bags
+from .options import Reading
+from .reading import BAG_FILES, accept_bags, find_bags, read_bags, read_source
 from .roles import refuse_non_features
 from .screening import Problems, kept_positions, no_bags, pack, reason, screen, skip
 from .sheet import Entry, annotate, check_learnable, read_sheet
@@ -12,6 +13,7 @@ __all__ = [
     "BAG_FILES",
     "Entry",
     "Problems",
+    "Reading",
     "accept_bags",
     "annotate",
     "as_features",
@@ -29,6 +31,7 @@ __all__ = [
     "read_bags",
     "read_images",
     "read_sheet",
+    "read_source",
     "read_text_table",
     "read_variables",
     "reason",

@@ -11,6 +11,7 @@ from mipl_runtime._internal.base import InputError, StrPath, naming, open_input
 from mipl_runtime._internal.readers.folder import check_distinct, find_feature_files, read_feature_files
 from mipl_runtime._internal.readers.mat import read_mat
 from mipl_runtime._internal.readers.npz import read_npz
+from mipl_runtime._internal.readers.options import Reading
 from mipl_runtime._internal.readers.screening import Found, Problems, screen
 
 BAG_FILES = (".npz", ".mat")
@@ -34,33 +35,31 @@ def read_bags(
     they are kept, with every class a candidate, and all candidates and labels follow that order. The column
     options are for a table. With `skip_bad`, bags that cannot be used go into `skipped` instead of raising.
     """
-    path = Path(path)
-    found = find_bags(
-        str(path),
-        [path],
-        labels=labels,
+    reading = Reading(
+        labels=[] if labels is None else [Path(labels)],
         bag_column=bag_column,
-        label_column=label_column,
+        label_column=[label_column] if label_column else [],
         exclude=exclude,
-        classes=classes,
         skip_bad=skip_bad,
     )
-    return accept_bags(str(path), *found, classes=classes, skip_bad=skip_bad)
+    return read_source(Path(path), reading, classes)
 
 
-def find_bags(
-    name: str,
-    paths: Sequence[Path],
-    *,
-    labels: StrPath | None = None,
-    bag_column: str | None = None,
-    label_column: str | None = None,
-    exclude: Sequence[str] = (),
-    classes: Sequence[str] | None = None,
-    skip_bad: bool = False,
-) -> Found:
+def read_source(path: Path, reading: Reading, classes: Sequence[str] | None = None) -> Bags:
+    """As `read_bags`."""
+    found = find_bags(str(path), [path], reading, classes)
+    return accept_bags(str(path), *found, classes=classes, skip_bad=reading.skip_bad)
+
+
+def find_bags(name: str, paths: Sequence[Path], reading: Reading, classes: Sequence[str] | None) -> Found:
     """The first half of `read_bags`, which reads only the headers of feature files. Several `paths` are such."""
     path = paths[0]
+    if reading.given("labels", "bag_column", "label_column", "exclude", "skip_bad") or any(
+        many[1:] for many in (reading.labels, reading.label_column)
+    ):
+        raise InputError("only one --labels, --bag-column, --label-column and --exclude are read")
+    labels, label_column = next(iter(reading.labels), None), next(iter(reading.label_column), None)
+    bag_column, exclude, skip_bad = reading.bag_column, reading.exclude, reading.skip_bad
     if path.suffix.lower() in _TABLES and not path.is_dir():
         from mipl_runtime._internal.readers.long_table import read_long_table
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mipl_runtime._internal.bags import Bags, FileRows, Skipped, check_each_bag, chunk_bags
+from mipl_runtime._internal.bags import Bags, Skipped, check_each_bag, chunk_bags, in_pieces
 from mipl_runtime._internal.base import (
     BagError,
     Indices,
@@ -66,7 +66,7 @@ def screen(bags: Bags, problems: Problems) -> Bags:
 
     def attempt(first: int, stop: int) -> None:
         try:
-            _check_run(bags, first, stop, budget)
+            _check_run(bags, first, stop)
         except InputError as error:
             if stop - first == 1:
                 reasons[first] = problems.get(bags.ids[first]) or reason(error)
@@ -101,11 +101,10 @@ def no_bags(skipped: Sequence[Skipped]) -> Bags:
     )
 
 
-def _check_run(bags: Bags, first: int, stop: int, budget: int) -> None:
+def _check_run(bags: Bags, first: int, stop: int) -> None:
     offsets = bags.offsets[first : stop + 1]
     rows = bags.instances[offsets[0] : offsets[-1]]
     candidates = None if bags.candidates is None else bags.candidates[first:stop]
     check_each_bag(Bags(rows, offsets - offsets[0], bags.ids[first:stop], candidates))
-    if isinstance(rows, FileRows):
-        for start in range(0, len(rows), budget):
-            np.asarray(rows[start : start + budget])
+    for _ in in_pieces(rows):  # files are checked as they are read
+        pass

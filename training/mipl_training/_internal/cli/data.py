@@ -3,7 +3,7 @@
 import json
 import shlex
 import warnings
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +13,7 @@ import typer
 from mipl_runtime._internal.backends import DeviceName
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.base import InputError, aligned, naming, printable, say
-from mipl_runtime._internal.cli import DATA_HELP, READING, run_commands, with_options
+from mipl_runtime._internal.cli import DATA_HELP, ReadingOptions, option_group, run_commands
 from mipl_runtime._internal.generators import GENERATORS, GeneratorName, make_generator
 from mipl_runtime._internal.readers import read_bags
 from mipl_training._internal.datasets import (
@@ -56,16 +56,17 @@ def _list_sets() -> None:
     say(f"a set that is not here is downloaded into {data_folder().absolute()} on first use")
 
 
-@with_options("reading", READING)
 def inspect(
-    data: Annotated[str, typer.Argument(help=f"{DATA_HELP} Or a named set.")], *, reading: dict[str, Any]
+    data: Annotated[str, typer.Argument(help=f"{DATA_HELP} Or a named set.")],
+    *,
+    reading: Annotated[ReadingOptions, option_group(without=["skip_bad"])],
 ) -> None:
     """Describe bags, and list every problem. Exits with 2 if a bag cannot be used.
 
     Example: mipl-data inspect digits
     """
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        bags = open_dataset(data, **reading, skip_bad=True).bags
+        bags = open_dataset(data, replace(reading, skip_bad=True)).bags
     facts = describe_bags(bags)
     problems = [
         *(f"bag {entry.id!r} cannot be used: {entry.reason}" for entry in bags.skipped),

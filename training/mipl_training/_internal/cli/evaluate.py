@@ -2,20 +2,25 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from mipl_runtime._internal.base import InputError, naming, say
-from mipl_runtime._internal.cli import DATA_HELP, Version, report_skipped, run_command, with_reading
-from mipl_training._internal.cli.options import Device, with_settings
+from mipl_runtime._internal.cli import (
+    DATA_HELP,
+    ReadingOptions,
+    Version,
+    option_group,
+    report_skipped,
+    run_command,
+)
+from mipl_training._internal.cli.options import Device, SettingsOptions, chosen_settings
 from mipl_training._internal.datasets import open_dataset
 from mipl_training._internal.evaluation import parse_variant
 from mipl_training._internal.methods import METHODS, resolve_settings
 
 
-@with_settings
-@with_reading
 def evaluate(
     data: Annotated[list[str], typer.Argument(help=f"{DATA_HELP} Or a named set. Repeatable.")],
     method: Annotated[
@@ -33,16 +38,17 @@ def evaluate(
     ),
     version: Version = False,
     *,
-    reading: dict[str, Any],
-    chosen: dict[str, Any],
+    reading: Annotated[ReadingOptions, option_group()],
+    options: Annotated[SettingsOptions, option_group()],
 ) -> None:
     """Train and test on repeated splits. Run the same command again to go on from where it stopped.
 
     Example: mipl-eval digits --method promipl --method elimipl --splits 3
     """
+    chosen = chosen_settings(options)
     parsed = map(parse_variant, dict.fromkeys(method or ["promipl"]))
     variants = [replace(variant, chosen=chosen | variant.chosen) for variant in parsed]
-    datasets = [open_dataset(name, **reading) for name in dict.fromkeys(data)]
+    datasets = [open_dataset(name, reading) for name in dict.fromkeys(data)]
     for dataset in datasets:  # a mistake should stop the command now, not hours in
         report_skipped(dataset.bags.skipped)
         dataset.split(splits)

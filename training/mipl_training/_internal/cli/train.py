@@ -1,16 +1,20 @@
 """`mipl-train`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from mipl_runtime._internal.bags import FileRows, check_provenance
-from mipl_runtime._internal.base import InputError, naming, say
-from mipl_runtime._internal.cli import DATA_HELP, Version, report_skipped, run_command, with_reading
-from mipl_runtime._internal.readers import read_bags, screen
-from mipl_training._internal.cli.options import Device, with_settings
-from mipl_training._internal.datasets import Parts, check_apart, draw_split, open_dataset
+from mipl_runtime._internal.base import naming, say
+from mipl_runtime._internal.cli import (
+    DATA_HELP,
+    ReadingOptions,
+    Version,
+    option_group,
+    run_command,
+)
+from mipl_training._internal.cli.options import Device, SettingsOptions, chosen_settings
+from mipl_training._internal.datasets import divide
 from mipl_training._internal.methods import ATTENTION_METHODS, METHODS, resolve_settings
 from mipl_training._internal.runs import (
     MODEL_NAME,
@@ -22,8 +26,6 @@ from mipl_training._internal.runs import (
 )
 
 
-@with_settings
-@with_reading
 def train(
     data: Annotated[str, typer.Argument(help=f"{DATA_HELP} Or a named set.")] = "digits",
     method: Annotated[
@@ -32,9 +34,16 @@ def train(
     ] = None,
     split: Annotated[
         str | None,
-        typer.Option(help="A split's number, or all to hold nothing out. By default 1; all with --test."),
+        typer.Option(
+            help="A split's number, a sheet with a published split, or all to hold nothing out. "
+            "By default 1; all with --test."
+        ),
     ] = None,
-    test: Annotated[Path | None, typer.Option(help="Your own test bags.")] = None,
+    split_column: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The sheet's published split: train and test, or folds."),
+    ] = None,
+    test: Annotated[Path | None, typer.Option(help="Your own test bags, or a sheet that lists them.")] = None,
     calibrate: Annotated[
         float | None,
         typer.Option(help="Set this share of the training bags aside, for mipl-infer --coverage."),
@@ -46,8 +55,8 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Go on with a run that was stopped.")] = False,
     version: Version = False,
     *,
-    reading: dict[str, Any],
-    chosen: dict[str, Any],
+    reading: Annotated[ReadingOptions, option_group()],
+    options: Annotated[SettingsOptions, option_group()],
 ) -> None:
     """Train a model from bags and their candidate sets. docs/methods.md lists the defaults.
 
@@ -55,9 +64,10 @@ def train(
 
     On several processes: torchrun --nproc-per-node 2 --no-python mipl-train digits
     """
-    split = split or ("1" if test is None else "all")
-    chosen = chosen if method is None else chosen | {"method": method}
-    parts = _divide(data, split, test, calibrate, reading)
+    chosen = chosen_settings(options) | ({} if method is None else {"method": method})
+    parts, split = divide(
+        data, reading, split=split, split_column=split_column, test=test, calibrate=calibrate
+    )
     training, held_out = parts.training, parts.test
     if resume:
         folder = unfinished_folder(data, out)
@@ -98,42 +108,6 @@ def train(
         say(f"{len(held_out):,} held-out bags: {describe_scores(scores)}")
     if out is None and MODEL_NAME in link_newest(folder) and method in ATTENTION_METHODS:
         say(f"next: mipl-export {MODEL_NAME}")
-
-
-def _divide(
-    data: str, split: str, test: Path | None, calibrate: float | None, reading: dict[str, Any]
-) -> Parts:
-    if split != "all" and not (split.isdecimal() and int(split) > 0):
-        raise InputError(f"--split must be a number from 1, or all, not {split!r}")
-    if calibrate is not None and not 0 < calibrate < 1:
-        raise InputError(f"--calibrate must lie between 0 and 1, such as 0.2, not {calibrate}")
-    dataset = open_dataset(data, **reading)
-    report_skipped(dataset.bags.skipped)
-    training, held_out = (dataset.bags, None) if split == "all" else dataset.split(int(split))
-    if test is not None:
-        held_out = read_bags(test, **reading)
-        report_skipped(held_out.skipped)
-        with naming(test):
-            if held_out.width != training.width:
-                raise InputError(
-                    f"instances have {held_out.width} features, but those of {data} have {training.width}"
-                )
-            check_provenance(held_out, training.generator, training.extractor)
-            held_out = held_out.with_classes(training.class_names())
-            check_apart(training, held_out)
-    calibration = None
-    if calibrate is not None:
-        with naming(data):
-            training, calibration = map(training.select, draw_split(training, 1 - calibrate, seed=0))
-    for bags in (held_out, calibration):  # a bad file should stop the run now, not once it has trained
-        if (
-            bags
-            and isinstance(bags.instances, FileRows)
-            and "skip_bad" not in reading
-            and (bad := screen(bags, {}).skipped)
-        ):
-            raise InputError(bad[0].reason)
-    return Parts(training, held_out, calibration)
 
 
 def main() -> None:

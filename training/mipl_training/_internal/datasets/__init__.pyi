@@ -1,5 +1,6 @@
 from .candidates import Simulation, simulate_candidates
 from .dataset import Dataset, Parts, check_apart, data_folder, draw_split
+from .dividing import divide
 from .folders import annotate_images, image_bags
 from .inspection import describe_bags, doubts
 from .kather import KATHER_SETS, kather_status
@@ -20,6 +21,7 @@ __all__ = [
     "check_apart",
     "data_folder",
     "describe_bags",
+    "divide",
     "doubts",
     "draw_split",
     "image_bags",

@@ -2,10 +2,9 @@
 
 import warnings
 from pathlib import Path
-from typing import Any
 
 from mipl_runtime._internal.base import InputError
-from mipl_runtime._internal.readers import read_bags
+from mipl_runtime._internal.readers import Reading, read_source
 from mipl_training._internal.datasets import kather, official
 from mipl_training._internal.datasets.dataset import Dataset, split_folder
 from mipl_training._internal.datasets.digits import build_digits
@@ -13,9 +12,9 @@ from mipl_training._internal.datasets.digits import build_digits
 _NAMES = ("digits", *official.OFFICIAL_SETS, *kather.KATHER_SETS)
 
 
-def open_dataset(data: str, **reading: Any) -> Dataset:
-    """`reading` are the keywords of `read_bags`, for a path."""
-    if data in _NAMES and reading.keys() - {"skip_bad"}:
+def open_dataset(data: str, reading: Reading | None = None) -> Dataset:
+    reading = reading or Reading()
+    if data in _NAMES and reading.given("skip_bad"):
         raise InputError(
             f"{data}: is a named data set, with candidates of its own: for a path, write ./{data}"
         )
@@ -28,8 +27,8 @@ def open_dataset(data: str, **reading: Any) -> Dataset:
     path = Path(data)
     if not path.suffix and not path.exists():
         raise InputError(f"{data}: is neither a file nor a named data set ({', '.join(_NAMES)})")
-    bags = read_bags(path, **reading)
-    if (splits := split_folder(path)) and (bags.skipped or "labels" in reading):
+    bags = read_source(path, reading)
+    if (splits := split_folder(path)) and (bags.skipped or reading.labels or reading.bag_by):
         warnings.warn(
             f"{splits} is not used, since bags may have been left out: splits are drawn", stacklevel=1
         )

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mipl_runtime._internal.bags import Bags, FileRows
+from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.base import Floats, Indices, InputError
 from mipl_training._internal.methods import AttentionSettings, GradientSettings, Settings
 from mipl_training._internal.steps import Ranks, Step, bags_per_step, to_device
@@ -117,21 +117,18 @@ class FetchedSteps(Steps):
         return super().start(epoch)
 
     def _gather(self, bags: Tensor, offsets: Tensor, row_count: int) -> Tensor:
-        source, starts = self._bags.instances, self._bags.offsets
+        store, starts = self._bags.store, self._bags.offsets
         instances: Floats = np.empty((row_count, self._bags.width), np.float32)
         for bag, out in zip(bags.tolist(), np.split(instances, offsets[1:-1].tolist()), strict=True):
             if not len(out):
                 continue
             rows = np.sort(self._random.choice(starts[bag + 1] - starts[bag], len(out), replace=False))
-            if isinstance(source, FileRows):
-                source.read(bag, rows, out)
-            else:
-                out[...] = source[starts[bag] + rows]
+            store.gather(starts[bag] + rows, out)
         return to_device(instances, offsets.device)
 
 
 def open_steps(bags: Bags, settings: Settings, device: torch.device, ranks: Ranks, *, padded: bool) -> Steps:
-    on_disk = isinstance(bags.instances, FileRows) and bags.instances.nbytes > _RESIDENT_BYTES
+    on_disk = bags.store.on_disk and bags.instances.nbytes > _RESIDENT_BYTES
     sampled = _taken_sizes(bags, settings).sum() < len(bags.instances)
     if on_disk or sampled:
         return FetchedSteps(bags, settings, device, ranks)

@@ -11,7 +11,7 @@ import torch
 from tqdm import tqdm
 
 from mipl_runtime._internal.answers import answer, write_results
-from mipl_runtime._internal.bags import Bags, FileRows
+from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.base import InputError, say
 from mipl_runtime._internal.model import calibration_scores
 from mipl_training._internal.datasets import Parts
@@ -27,16 +27,10 @@ _SAVE_SECONDS = 1.0  # a kill costs at most this much work, or one epoch
 def fingerprint(bags: Bags, *, labels: bool = False) -> str:
     """Of everything about the bags that training sees, and on request of their true labels."""
     digest = hashlib.sha256(repr((bags.instances.shape, bags.class_names())).encode())
-    rows = bags.instances
-    if isinstance(rows, FileRows):  # by name and size, since hashing would mean reading the whole cohort
-        digest.update(
-            repr([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in rows.paths]).encode()
-        )
-    else:
-        digest.update(rows.data)
+    digest.update(bags.store.identity())
     for array in (bags.offsets, bags.candidates, bags.groups, bags.labels if labels else None):
         if array is not None:
-            digest.update(array.tobytes())
+            digest.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
     return digest.hexdigest()
 
 

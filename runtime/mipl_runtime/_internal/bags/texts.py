@@ -1,0 +1,56 @@
+"""Arrays of names: ids, groups, classes and readers."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mipl_runtime._internal.base import InputError, Texts
+
+_FREE_PADDING = 64  # letters for each name
+
+
+def as_texts(names: Iterable[str]) -> Texts:
+    """NumPy pads every text to the longest. Where one long name would swell the rest, they stay Python's."""
+    listed = list(names)
+    lengths = list(map(len, listed))
+    padding = len(listed) * max(lengths, default=0) - sum(lengths)
+    wasteful = padding > max(sum(lengths), _FREE_PADDING * len(listed), 1 << 18)
+    return np.array(listed, object if wasteful else np.str_)
+
+
+def convert_texts(value: ArrayLike, name: str, count: int | None = None) -> Texts:
+    """A user's array or list as text [count]. Numbers are spelled out."""
+    if isinstance(value, list | tuple) and all(isinstance(entry, str) for entry in value):
+        value = as_texts(map(str, value))
+    array = np.asarray(value)
+    if array.ndim != 1 or count not in (None, len(array)):
+        raise InputError(f"{name} must have shape [{count or 'k'}], not {list(array.shape)}")
+    if array.dtype.kind == "U":
+        return array
+    try:
+        return as_texts(
+            entry.decode() if isinstance(entry, bytes) else str(entry) for entry in array.tolist()
+        )
+    except UnicodeDecodeError:
+        raise InputError(f"{name} are bytes that are not UTF-8: save them as text") from None
+
+
+def check_spelling(names: Iterable[str], what: str) -> None:
+    """Two spellings of one name would silently be two classes, or two patients."""
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        squeezed = re.sub(r"^(\d+)\.0$", r"\1", "".join(name.casefold().split()))  # pandas writes 1 as 1.0
+        if (other := seen.setdefault(squeezed, name)) != name:
+            raise InputError(
+                f"{what} {other!r} and {name!r} differ only in case or spaces, or by .0: spell them alike"
+            )
+
+
+def quoted(names: Iterable[str], most: int | None = 10) -> str:
+    """The first few of `names`, for a message."""
+    listed = list(names)
+    shown = listed[:most]
+    rest = f" and {len(listed) - len(shown):,} more" if len(shown) < len(listed) else ""
+    return ", ".join(repr(str(name)) for name in shown) + rest
