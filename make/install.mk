@@ -32,8 +32,8 @@ ifeq ($(filter 12 13 none,$(CUDA)),)
   $(error CUDA must be 12, 13 or none, not '$(CUDA)')
 endif
 
-GPU_EXTRAS_12 := ,train-cuda12
-GPU_EXTRAS_13 := ,gpu
+GPU_EXTRA_12 := ,train-cuda12
+GPU_EXTRA_13 := ,train-cuda13
 TENSORRT_EXTRA_12 := tensorrt-cuda12
 TENSORRT_EXTRA_13 := tensorrt
 
@@ -105,7 +105,7 @@ endif
 # TensorRT comes as source, needs its own build tools, and downloads from NVIDIA's index and not from PyPI.
 train-dependencies dev-dependencies: %-dependencies:
 	$(PIP) install -q --no-build-isolation --no-deps -C wheel.cmake=false -e .
-	$(PIP) install -q "promipl[$*,serve$(GPU_EXTRAS_$(CUDA))]"
+	$(PIP) install -q "promipl[$*,serve$(GPU_EXTRA_$(CUDA))]"
 ifneq ($(CUDA),none)
 	$(PIP) install -q --retries 1 "promipl[$(TENSORRT_EXTRA_$(CUDA))]" > $(VENV)/tensorrt.log 2>&1 \
 		|| echo "note: TensorRT could not be installed (see $(VENV)/tensorrt.log). Everything else works without it."

@@ -79,9 +79,9 @@ def extras(commands):
     ("gpu", "expected"),
     [
         (None, ["train,serve"]),
-        (("580.65.06", "9.0"), ["train,serve,gpu", "tensorrt"]),
-        (("610.12", "12.0"), ["train,serve,gpu", "tensorrt"]),
-        (("580.65.06", "7.5"), ["train,serve,gpu", "tensorrt"]),
+        (("580.65.06", "9.0"), ["train,serve,train-cuda13", "tensorrt"]),
+        (("610.12", "12.0"), ["train,serve,train-cuda13", "tensorrt"]),
+        (("580.65.06", "7.5"), ["train,serve,train-cuda13", "tensorrt"]),
         (("575.57.08", "9.0"), ["train,serve,train-cuda12", "tensorrt-cuda12"]),
         (("580.65.06", "10.0", "7.0"), ["train,serve,train-cuda12", "tensorrt-cuda12"]),
         (("470.256.02", "8.0"), ["train,serve"]),
