@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mipl_export._internal import comparison
+from mipl_export._internal import measuring
 from mipl_runtime._internal.backends.native import NativeBackend
 from mipl_runtime._internal.base import BagError
 from tests.support import make_bags
@@ -19,7 +19,7 @@ def rows(text):
 
 @pytest.fixture
 def saved(exported, command, monkeypatch):
-    monkeypatch.setattr(comparison, "_SECONDS", 0)
+    monkeypatch.setattr(measuring, "_SECONDS", 0)
     exported("design")[0].save("model.pt")
     make_bags(300, seed=2).save("bags.npz")
 
@@ -68,7 +68,7 @@ def test_compare_goes_on_after_a_backend_that_refuses_a_bag(saved, command, monk
         "WRONG",
         "ok",
     ]
-    assert "native on cpu, fp32: bag 3 overflows" in finished.out
+    assert rows(finished.out)["native cpu fp32"][4] == "nan"
 
 
 def test_compare_names_the_bags_that_do_not_fit(saved, command):

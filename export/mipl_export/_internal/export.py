@@ -1,21 +1,25 @@
-"""Checkpoint to model file and engine. Nothing is written until everything has been checked."""
+"""Checkpoint to model file and engine. The checks on the CPU decide; a GPU path that fails costs a warning."""
 
+import warnings
+from math import isfinite
 from pathlib import Path
+
+import numpy as np
 
 from mipl_export._internal.graph import build_graph
 from mipl_export._internal.probes import checked_probes, stored_probes
 from mipl_export._internal.weights import inference_weights
 from mipl_runtime._internal.backends import (
-    WHOLE,
-    NotCoveredError,
-    build_engine,
-    engine_budget,
+    Setup,
+    differences,
+    driver_advice,
     gpu_present,
-    open_backend,
-    tensorrt_library,
+    make_engine,
+    require_tensorrt,
+    run_safely,
 )
 from mipl_runtime._internal.base import InputError, UnavailableError, naming, say, write_file
-from mipl_runtime._internal.model import Backend, ModelFile, Precision, Probes, file_sha256, measure_parity
+from mipl_runtime._internal.model import PRECISIONS, ModelFile, Precision, Probes, file_sha256
 from mipl_training._internal.fitting import Checkpoint, load_checkpoint
 from mipl_training._internal.methods import AttentionModel
 
@@ -35,7 +39,7 @@ def convert(checkpoint: Checkpoint, precision: Precision = "fp32", sha256: str =
         )
     if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
         raise InputError("has weights that are not finite: train it again")
-    graph = build_graph(inference_weights(model), model.architecture, precision)
+    weights = inference_weights(model)
     draft = ModelFile(
         architecture=model.architecture,
         classes=checkpoint.classes,
@@ -44,62 +48,96 @@ def convert(checkpoint: Checkpoint, precision: Precision = "fp32", sha256: str =
         generator=checkpoint.generator,
         extractor=checkpoint.extractor,
         calibration=checkpoint.calibration,
-        proto=graph,
+        weights=weights,
         probes=stored_probes(checkpoint),
+        proto=build_graph(weights, model.architecture, precision),
     )
     return ModelFile.from_bytes(draft.to_bytes())
 
 
+class ParityError(UnavailableError):
+    """A backend runs, and its results are not PyTorch's."""
+
+
 def export(source: Path, output: Path, precision: Precision, tensorrt: bool | None) -> None:
-    """With `tensorrt` None, an engine is built if it can be."""
+    """With `tensorrt` None, an engine is built if it can be. With True, nothing is written without one."""
     if tensorrt:
-        tensorrt_library()
+        require_tensorrt()
     checkpoint = load_checkpoint(source)
     with naming(source):
         model = convert(checkpoint, precision, file_sha256(source))
         probes = checked_probes(checkpoint)
-        _check(model, probes, "onnxruntime on cpu", open_backend(model, "onnxruntime", "cpu"))
-        for name, device in [
-            ("native", "cpu"),
-            *((name, "cuda") for name in ("native", "onnxruntime") if gpu_present()),
-        ]:
-            try:
-                _check(model, probes, f"{name} on {device}", open_backend(model, name, device))
-            except NotCoveredError:
-                pass
-            except UnavailableError as error:
-                say(f"{name} on {device} was not checked: {error}")
-        plan = None
-        if tensorrt is not False:
-            try:
-                plan = _checked_engine(model, probes)
-            except UnavailableError as error:
-                if tensorrt:
-                    raise
-                say(f"no engine: {error}")
-
+        try:
+            _check_on_cpu(model, probes)
+            engine = _checked_engine(model, probes) if tensorrt else None
+        except UnavailableError as error:
+            raise InputError(f"nothing was written: {_with_advice(error) if tensorrt else error}") from None
     write_file(output, model.to_bytes())
     say(f"wrote {output} ({precision})")
-    if plan is not None:
-        write_file(output.with_suffix(".engine"), plan)
+
+    if "cuda" in PRECISIONS[precision].devices:
+        _check_on_gpu(model, probes)
+        if tensorrt is None:
+            engine = _optional_engine(model, probes)
+    if engine is not None:
+        write_file(output.with_suffix(".engine"), engine)
         say(f"wrote {output.with_suffix('.engine')}")
 
 
+def _check_on_cpu(model: ModelFile, probes: Probes) -> None:
+    """ONNX Runtime runs the graph itself, so it must pass. Our kernels may be unavailable, but not wrong."""
+    _check(Setup(model, "onnxruntime", "cpu"), probes)
+    try:
+        _check(Setup(model, "native", "cpu"), probes)
+    except ParityError:
+        raise
+    except UnavailableError as error:
+        warnings.warn(f"native on cpu will be passed over: {error}", stacklevel=1)
+
+
+def _check_on_gpu(model: ModelFile, probes: Probes) -> None:
+    for name in ("native", "onnxruntime") if gpu_present() else ():
+        try:
+            _check(Setup(model, name, "cuda"), probes)
+        except UnavailableError as error:
+            warnings.warn(f"{name} on cuda did not pass: {_with_advice(error)}", stacklevel=1)
+
+
+def _optional_engine(model: ModelFile, probes: Probes) -> bytes | None:
+    try:
+        require_tensorrt()
+    except UnavailableError as error:
+        say(f"no engine: {error}")
+        return None
+    try:
+        return _checked_engine(model, probes)
+    except UnavailableError as error:
+        warnings.warn(f"no engine: {_with_advice(error)}", stacklevel=1)
+        return None
+
+
 def _checked_engine(model: ModelFile, probes: Probes) -> bytes:
-    plan = build_engine(model, WHOLE, engine_budget(model))
+    engine = make_engine(model)
     if gpu_present():
-        _check(model, probes, "tensorrt on cuda", open_backend(model, "tensorrt", "cuda", engine=plan))
+        _check(Setup(model, "tensorrt", "cuda", engine=engine), probes)
     else:
         say("the engine was built but not run, as there is no GPU here; it is checked whenever it is loaded")
-    return plan
+    return engine
 
 
-def _check(model: ModelFile, probes: Probes, name: str, backend: Backend) -> None:
-    differences = [measure_parity(backend, bags, model.precision) for bags in (probes, model.probes)]
-    largest = max(difference.largest for difference in differences)
-    if not all(difference.allowed for difference in differences):
-        remedy = "; try --precision fp32" if model.precision == "fp16" else ""
-        raise InputError(f"{name} differs from PyTorch by {largest:.1e}, so nothing was written{remedy}")
+def _check(setup: Setup, probes: Probes) -> None:
+    found = run_safely(differences, setup, (probes, setup.model.probes))
+    if found is None:
+        return
+    largest = np.max([difference.largest for difference in found])
+    if not all(difference.allowed for difference in found):
+        fault = f"differs from PyTorch by {largest:.1e}" if isfinite(largest) else "gives NaN"
+        remedy = "" if setup.model.precision == "fp32" else "; try --precision fp32"
+        raise ParityError(f"{setup} {fault} on synthetic bags{remedy}")
     say(
-        f"{name}: largest difference from PyTorch {largest:.1e} on {len(probes.probabilities):,} synthetic bags"
+        f"{setup}: largest difference from PyTorch {largest:.1e} on {len(probes.probabilities):,} synthetic bags"
     )
+
+
+def _with_advice(error: UnavailableError) -> str:
+    return "; ".join(filter(None, [str(error), driver_advice()]))

@@ -53,7 +53,9 @@ def test_a_backend_that_fails_the_probes_does_not_serve(exported, tmp_path, back
     model = ModelFile.read(exported()[1])
     probes = replace(model.probes, posterior=model.probes.posterior + 2e-4)
     (tmp_path / "altered.onnx").write_bytes(replace(model, probes=probes).to_bytes())
-    with pytest.raises(InputError, match=rf"altered\.onnx: {backend} on cpu is off by .* probe bags"):
+    with pytest.raises(
+        InputError, match=rf"altered\.onnx: cannot use {backend} on cpu: it is off by .* probe bags"
+    ):
         Classifier.load(tmp_path / "altered.onnx", backend=backend)
 
 
@@ -79,7 +81,8 @@ def test_auto_keeps_an_fp16_model_on_the_gpu(fake_gpu, exported):
 def test_auto_says_so_when_it_cannot_use_a_gpu_that_is_there(fake_gpu, exported):
     fake_gpu.ort.falls_back = True
     with pytest.warns(
-        UserWarning, match="the GPU is not used: ONNX Runtime could not load its CUDA libraries"
+        UserWarning,
+        match="the GPU is not used; passing over onnxruntime on cuda: ONNX Runtime could not load its CUDA libraries",
     ):
         assert Classifier.load(exported()[1], backend="onnxruntime").backends == {"cpu": "onnxruntime"}
 

@@ -1,28 +1,29 @@
 """The ways to run a model, and the `Classifier` that chooses among them."""
 
+from mipl_runtime._internal.backends.checks import differences, make_engine, run_safely
 from mipl_runtime._internal.backends.classifier import Classifier
-from mipl_runtime._internal.backends.cuda import gpu_present
+from mipl_runtime._internal.backends.cuda import driver_advice, gpu_present
 from mipl_runtime._internal.backends.doctor import doctor_report
-from mipl_runtime._internal.backends.engine import WHOLE, build_engine, engine_budget, tensorrt_library
+from mipl_runtime._internal.backends.engine import require_tensorrt
 from mipl_runtime._internal.backends.from_disk import CHUNK_VALUES, predict_from_files
-from mipl_runtime._internal.backends.native import NotCoveredError
 from mipl_runtime._internal.backends.onnxruntime import library
-from mipl_runtime._internal.backends.selection import PREFERENCE, BackendName, DeviceName, open_backend
+from mipl_runtime._internal.backends.opening import Setup
+from mipl_runtime._internal.backends.selection import PREFERENCE, BackendName, DeviceName
 
 __all__ = [
     "CHUNK_VALUES",
     "PREFERENCE",
-    "WHOLE",
     "BackendName",
     "Classifier",
     "DeviceName",
-    "NotCoveredError",
-    "build_engine",
+    "Setup",
+    "differences",
     "doctor_report",
-    "engine_budget",
+    "driver_advice",
     "gpu_present",
     "library",
-    "open_backend",
+    "make_engine",
     "predict_from_files",
-    "tensorrt_library",
+    "require_tensorrt",
+    "run_safely",
 ]

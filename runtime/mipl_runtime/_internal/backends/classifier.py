@@ -1,22 +1,34 @@
 """The public way to run an exported model."""
 
-from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
 from numpy.typing import ArrayLike
 
 from mipl_runtime._internal.backends.from_disk import predict_from_files
-from mipl_runtime._internal.backends.selection import Selection, check_choices, select
+from mipl_runtime._internal.backends.selection import check_choices, select
 from mipl_runtime._internal.bags import FileRows
 from mipl_runtime._internal.base import Mask, StrPath, naming
 from mipl_runtime._internal.model import ModelFile, Prediction, conformal_sets
 
 
 class Classifier:
-    """An exported model, ready to run. Make one with `Classifier.load`; it is safe to share between threads."""
+    """An exported model, ready to run. Make one with `Classifier.load`.
 
-    def __init__(self, model: ModelFile, selection: Selection, streaming: Callable[[], Selection]) -> None:
+    It is safe to share between threads, to pickle, and to use in a forked child.
+    """
+
+    def __init__(
+        self, model: ModelFile, path: Path, backend: str, device: str, max_instances: int | None
+    ) -> None:
+        engine = path.absolute().with_suffix(".engine")
+        open_named = partial(select, model, device=device, budget=max_instances, engine=engine)
+        with naming(path):
+            selection = open_named(backend)
+        # The native backend takes a bag whole, so under "auto" another streams those too large to read at once.
+        whole = backend == "auto" and "native" in selection.names.values()
+        streaming = partial(open_named, "onnxruntime") if whole else lambda: selection
+        self._arguments = (model, path.absolute(), backend, device, max_instances)
         self.classes: tuple[str, ...] = model.classes
         self.width: int = model.architecture.width
         self.precision: str = model.precision
@@ -39,16 +51,11 @@ class Classifier:
         the instances in flight, and so the working memory; a larger bag is streamed.
         """
         check_choices(backend, device, max_instances)
-        path = Path(path)
-        model = ModelFile.read(path)
-        with naming(path):
-            open_named = partial(
-                select, model, device=device, budget=max_instances, engine=path.with_suffix(".engine")
-            )
-            selection = open_named(backend)
-        # The native backend takes a bag whole, so under "auto" another streams those too large to read at once.
-        whole = backend == "auto" and "native" in selection.names.values()
-        return cls(model, selection, partial(open_named, "onnxruntime") if whole else lambda: selection)
+        return cls(ModelFile.read(Path(path)), Path(path), backend, device, max_instances)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickle holds the model and the choices, and not the backend: that is chosen and checked anew."""
+        return type(self), self._arguments
 
     def predict(
         self,

@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mipl_runtime._internal.base import UnavailableError
+from mipl_runtime._internal.base import UnavailableError, find_gpu
+
+_DEFAULT_CUDA = 13
+_REMEDIES = {
+    "cudaErrorMemoryAllocation": "lower max_instances, or free the GPU's memory",
+    "cudaErrorInsufficientDriver": "the driver is too old for the installed `gpu` extra",
+    "cudaErrorInitializationError": "if this process was forked after CUDA was used, start it with spawn",
+}
 
 
 @cache
@@ -26,9 +33,8 @@ def call(function: str, *arguments: Any) -> Any:
     """Call the runtime, and return its one result if it has one."""
     status, *results = getattr(runtime(), function)(*arguments)
     if status != runtime().cudaError_t.cudaSuccess:
-        raise UnavailableError(
-            f"{function} failed with {status.name}: check nvidia-smi, or lower max_instances"
-        )
+        remedy = _REMEDIES.get(status.name, "check nvidia-smi, or use --device cpu")
+        raise UnavailableError(f"{function} failed with {status.name}: {remedy}")
     return results[0] if results else None
 
 
@@ -45,13 +51,19 @@ def using(gpu: int) -> Iterator[None]:
 
 
 def gpu_present() -> bool:
-    """Asks the driver itself, so the answer does not depend on which of our extras are installed."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    count = ctypes.c_int()
-    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+    return find_gpu() is not None
+
+
+def driver_advice() -> str | None:
+    """Libraries for a newer CUDA than the driver's fail in many ways, and none of them names that cause."""
+    gpu = find_gpu()
+    if gpu is None or not 0 < gpu.cuda_version[0] < _DEFAULT_CUDA:
+        return None
+    major, minor = gpu.cuda_version
+    return (
+        f"the driver runs only CUDA {major}.{minor}, and PyPI's GPU libraries are for CUDA {_DEFAULT_CUDA}: "
+        "`make install` takes matching ones, or update the driver to r580"
+    )
 
 
 def gpu_name() -> str:

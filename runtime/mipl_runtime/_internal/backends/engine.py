@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 from mipl_runtime._internal.backends import cuda
@@ -14,6 +15,7 @@ WHOLE = (*OUTPUTS, "checksum")
 ENCODER = (*CUTS, "checksum")  # for streaming
 
 _RTX = "tensorrt_rtx"
+_LIBRARIES = ("tensorrt", _RTX)
 _OLDEST = (10, 12)
 
 
@@ -21,20 +23,34 @@ class NotInstalledError(UnavailableError):
     pass
 
 
+def require_tensorrt() -> str:
+    """The name of TensorRT, or else of TensorRT-RTX, which has the same builder and runtime. Nothing is loaded."""
+    for name in _LIBRARIES:
+        if find_spec(name):
+            return name
+    raise NotInstalledError("TensorRT is not installed: install promipl's `tensorrt` extra")
+
+
 @cache
 def tensorrt_library() -> Any:
-    """TensorRT, or else TensorRT-RTX, which has the same builder and runtime."""
-    for name in ("tensorrt", _RTX):
-        try:
-            trt = importlib.import_module(name)
-        except (ImportError, OSError) as error:
-            if isinstance(error, ModuleNotFoundError) and error.name == name:
-                continue
-            raise UnavailableError(f"{name} does not import ({first_line(error)}): reinstall it") from None
-        if name != _RTX and tuple(map(int, trt.__version__.split(".")[:2])) < _OLDEST:
-            raise UnavailableError(f"TensorRT {trt.__version__} is too old: install 10.12 or later")
-        return trt
-    raise NotInstalledError("TensorRT is not installed: install promipl's `tensorrt` extra")
+    name = require_tensorrt()
+    try:
+        trt = importlib.import_module(name)
+    except (ImportError, OSError) as error:
+        raise UnavailableError(f"{name} does not import ({first_line(error)}): reinstall it") from None
+    if name != _RTX and tuple(map(int, trt.__version__.split(".")[:2])) < _OLDEST:
+        raise UnavailableError(f"TensorRT {trt.__version__} is too old: install 10.12 or later")
+    return trt
+
+
+def start(part: Any) -> Any:
+    """TensorRT's `Builder` or `Runtime`."""
+    try:
+        return part(logger())
+    except TypeError:  # pybind11's word for a factory that gave nothing
+        raise UnavailableError(
+            f"TensorRT cannot start ({logger().last_error}): install a TensorRT that fits the driver and the GPU"
+        ) from None
 
 
 @cache
@@ -72,7 +88,7 @@ def build_engine(model: ModelFile, outputs: tuple[str, ...], budget: int) -> byt
             "TensorRT needs an NVIDIA GPU to build an engine: export on the machine that serves"
         )
     graph = model.part(outputs)
-    builder = trt.Builder(logger())
+    builder = start(trt.Builder)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger())
     if not parser.parse(graph):

@@ -1,5 +1,6 @@
 """Running the ONNX graph over a call's bags, whichever library executes it."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -37,7 +38,9 @@ class GraphBackend:
         self._model = model
         self._executor = executor
         self._budget = budget
-        self._lock = threading.Lock()  # executors reuse their buffers, and the budget is for all callers
+        self._streamer = streaming.Streamer(model, budget)
+        # Executors reuse their buffers, and the budget is for all callers. A forked child gets a lock of its own.
+        self._locks: dict[int, threading.Lock] = {}
 
     def predict(
         self, instances: ArrayLike, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
@@ -66,17 +69,17 @@ class GraphBackend:
                     scanned = True
                 yield results
 
-        with self._lock:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             self._run_batches(run, rows, bounds, mask, result)
             for bag in np.flatnonzero(np.diff(bounds) > self._budget).tolist():
                 span = slice(bounds[bag], bounds[bag + 1])
                 flags = None if mask is None else mask[bag]
-                streamed = streaming.stream_bag(self._model, run, rows[span], flags, self._budget)
-                result.probabilities[bag] = streamed.probabilities
+                streamed = self._streamer.predict(run, rows[span], flags)
+                result.probabilities[bag] = streamed["probabilities"]
                 if result.posterior is not None:
-                    result.posterior[bag] = streamed.posterior
+                    result.posterior[bag] = streamed["posterior"]
                 if result.attention is not None:
-                    result.attention[span] = streamed.attention
+                    result.attention[span] = streamed["attention"]
         check_finite(result.probabilities, result.posterior)
         result.probabilities.argmax(axis=1, out=result.labels)
         return result

@@ -1,11 +1,14 @@
 """ONNX Runtime as the graph's executor, on the CPU or on CUDA."""
 
+import ctypes
 import os
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
 from functools import cache, partial
 from typing import Any
+from weakref import WeakSet
 
 from mipl_runtime._internal.backends.pipeline import Bindings, Pipeline
 from mipl_runtime._internal.base import Tensors, UnavailableError, first_line
@@ -53,16 +56,72 @@ def _open_session(graph: bytes, provider: str, options: dict[str, str]) -> Any:
     return session
 
 
+class CpuSession:
+    """A session that outlives a fork. Its threads do not, so the child opens one of its own."""
+
+    def __init__(self, graph: bytes) -> None:
+        self._graph = graph
+        self._session: Any = None
+        self.busy = threading.RLock()
+        with _forking:
+            _cpu_sessions.add(self)
+
+    def run(self, outputs: tuple[str, ...], inputs: Tensors) -> Tensors:
+        with self.busy:
+            if self._session is None:
+                self._session = _open_session(self._graph, "CPUExecutionProvider", {})
+            try:
+                return dict(zip(outputs, self._session.run(outputs, inputs), strict=True))
+            except Exception as error:
+                raise UnavailableError(
+                    f"ONNX Runtime failed ({first_line(error)}): lower max_instances, or export the model again"
+                ) from None
+
+    def abandon(self) -> None:
+        """The session is never freed, since that would wait for threads that are gone."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._session))
+        self._session = None
+
+
+_cpu_sessions: WeakSet[CpuSession] = WeakSet()
+_forking = threading.RLock()
+_paused: list[CpuSession] = []
+
+
+def _pause_sessions() -> None:
+    """A fork waits for the batches that are running, or the child would inherit ONNX Runtime's locks held."""
+    _forking.acquire()
+    for session in list(_cpu_sessions):
+        session.busy.acquire()
+        _paused.append(session)
+
+
+def _resume_sessions(*, in_child: bool) -> None:
+    while _paused:
+        session = _paused.pop()
+        if in_child:
+            session.abandon()
+        session.busy.release()
+    _forking.release()
+
+
+os.register_at_fork(
+    before=_pause_sessions,
+    after_in_parent=partial(_resume_sessions, in_child=False),
+    after_in_child=partial(_resume_sessions, in_child=True),
+)
+
+
 class CpuExecutor:
     backend, device = "onnxruntime", "cpu"
 
     def __init__(self, model: ModelFile) -> None:
         # A session computes its whole graph whatever is asked of it, so each set of outputs gets its own.
-        self._session = cache(lambda outputs: _open_session(model.part(outputs), "CPUExecutionProvider", {}))
+        self._session = cache(lambda outputs: CpuSession(model.part(outputs)))
 
     def run(self, outputs: tuple[str, ...], batches: Iterable[Tensors]) -> Iterator[Tensors]:
         for inputs in batches:
-            yield dict(zip(outputs, self._session(outputs).run(outputs, inputs), strict=True))
+            yield self._session(outputs).run(outputs, inputs)
 
 
 class CudaExecutor:

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mipl_runtime._internal.backends.native import on_gpu
+from mipl_runtime._internal.base import BagError, first_line
 from mipl_runtime._internal.model import Backend, ModelFile, Prediction
 
 _BAG_SIZE = 4
@@ -20,7 +22,8 @@ _MAX_INSTANCES = 1 << 18
 class Router:
     """Calls of fewer than `threshold` instances run on the CPU, where nothing has to be launched or copied.
 
-    So do those of a forked child, which cannot use CUDA once its parent has.
+    So do those of a forked child, which cannot use CUDA once its parent has. A call that fails on the GPU
+    is repeated on the CPU, which alone decides whether the input is at fault.
     """
 
     def __init__(self, cpu: Backend, gpu: Backend, threshold: float) -> None:
@@ -36,7 +39,20 @@ class Router:
             large = len(instances) >= self._threshold and os.getpid() == self._process
         except TypeError:
             large = False  # not an array, as the backend will explain
-        return (self._gpu if large else self._cpu)(instances, offsets, candidates, attention)
+        if not large:
+            return self._cpu(instances, offsets, candidates, attention)
+        try:
+            return self._gpu(instances, offsets, candidates, attention)
+        except BagError:  # a sound GPU may still overflow on one bag, in fp16
+            failure = "the GPU's result for a bag was not finite, so the CPU answered that call"
+            threshold = self._threshold
+        except Exception as error:
+            failure = f"the GPU failed ({first_line(error)}), so the CPU answers from now on"
+            threshold = float("inf")
+        prediction = self._cpu(instances, offsets, candidates, attention)
+        self._threshold = threshold
+        warnings.warn(failure, stacklevel=1)
+        return prediction
 
 
 def measure_threshold(

@@ -1,18 +1,16 @@
-"""Opening the backend that was asked for, or the best one there is, once it has passed the probes."""
+"""Choosing the backend that was asked for, or the best sound one there is, and saying what was passed over."""
 
 import warnings
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 from mipl_runtime._internal.backends import cuda
-from mipl_runtime._internal.backends.engine import NotInstalledError, tensorrt_library
-from mipl_runtime._internal.backends.graph import Executor, GraphBackend
-from mipl_runtime._internal.backends.native import NativeBackend, NotCoveredError
-from mipl_runtime._internal.backends.onnxruntime import CpuExecutor, CudaExecutor
+from mipl_runtime._internal.backends.engine import NotInstalledError
+from mipl_runtime._internal.backends.native import NotCoveredError
+from mipl_runtime._internal.backends.opening import Setup, require_gpu, runs_on_gpu
 from mipl_runtime._internal.backends.routing import Router, measure_threshold
-from mipl_runtime._internal.backends.tensorrt import TensorrtExecutor
-from mipl_runtime._internal.base import InputError, UnavailableError
-from mipl_runtime._internal.model import Backend, ModelFile, default_budget, measure_parity
+from mipl_runtime._internal.base import InputError, UnavailableError, first_line
+from mipl_runtime._internal.model import PRECISIONS, Backend, ModelFile
 
 BackendName = Literal["auto", "native", "onnxruntime", "tensorrt"]
 DeviceName = Literal["auto", "cpu", "cuda"]
@@ -25,77 +23,65 @@ class Selection(NamedTuple):
     names: dict[str, str]  # the backend's name on each device that is in use
 
 
-def _require_gpu() -> None:
-    if not cuda.gpu_present():
-        raise UnavailableError("no NVIDIA GPU was found: check nvidia-smi, or choose a backend on the CPU")
-
-
-def open_backend(
-    model: ModelFile, name: str, device: str, budget: int | None = None, engine: Path | bytes = b""
-) -> Backend:
-    """Exactly this backend on this device, unchecked. TensorRT needs an `engine`, or a path to keep one at."""
-    if name == "tensorrt":
-        if device == "cpu":
-            raise UnavailableError(
-                "TensorRT runs on an NVIDIA GPU only: use --device cuda, or another backend"
-            )
-        tensorrt_library()
-    if device == "cuda":
-        _require_gpu()
-    budget = budget or default_budget(model.architecture, device)
-    if name == "native":
-        return NativeBackend(model, device, budget)
-    executor: Executor
-    if name == "tensorrt":
-        executor = TensorrtExecutor(model, budget, engine)
-    else:
-        executor = CpuExecutor(model) if device == "cpu" else CudaExecutor(model)
-    return GraphBackend(model, executor, budget)
-
-
-def open_checked(model: ModelFile, name: str, device: str, budget: int | None, engine: Path) -> Backend:
-    """As `open_backend`, once it has passed the model's probes."""
-    backend = open_backend(model, name, device, budget, engine)
-    difference = measure_parity(backend, model.probes, model.precision)
-    if not difference.allowed:
-        raise UnavailableError(
-            f"{name} on {device} is off by {difference.largest:.1e} on the model's probe bags: "
-            "the file is damaged or the backend is faulty, so export again or choose another backend"
-        )
-    return backend
-
-
 def select(model: ModelFile, name: str, device: str, budget: int | None, engine: Path) -> Selection:
-    def first_usable(device: str) -> Selection:
-        *preferred, last = PREFERENCE[device] if name == "auto" else (name,)
-        for candidate in preferred:
+    """What is named is never replaced. Under "auto", one warning tells of all that is here but does not work."""
+    passed_over: dict[str, str] = {}  # the reason for each backend on a device
+
+    def first_sound(device: str) -> Selection | None:
+        names = PREFERENCE[device] if name == "auto" else (name,)
+        for candidate in names:
+            setup = Setup(model, candidate, device, budget, engine)
             try:
-                return probed(candidate, device)
-            except (NotCoveredError, NotInstalledError):
-                pass
+                return Selection(setup.open_checked(), {device: candidate})
             except UnavailableError as error:
-                warnings.warn(f"passing over {candidate} on {device}: {error}", stacklevel=1)
-        return probed(last, device)
+                if len(names) == 1 or not isinstance(error, NotCoveredError | NotInstalledError):
+                    passed_over[str(setup)] = str(error)
+        return None
 
-    def probed(name: str, device: str) -> Selection:
-        return Selection(open_checked(model, name, device, budget, engine), {device: name})
+    devices = _devices(model, name, device)
+    sound = {device: found for device in devices if (found := first_sound(device))}
+    if not sound:
+        raise UnavailableError(_explain(passed_over, "cannot use"))
+    selection = next(iter(sound.values()))
+    if len(sound) > 1:
+        try:
+            selection = _route(model, sound["cpu"], sound["cuda"])
+        except Exception as error:
+            selection = sound["cpu"]
+            passed_over[f"{sound['cuda'].names['cuda']} on cuda"] = (
+                f"it failed on a large call ({first_line(error)})"
+            )
+    if passed_over:
+        running = " and ".join(f"{backend} on {device}" for device, backend in selection.names.items())
+        if "cuda" in devices and "cuda" not in selection.names:
+            running += ", so the GPU is not used"
+        warnings.warn(f"running {running}; {_explain(passed_over, 'passing over')}", stacklevel=1)
+    return selection
 
+
+def _devices(model: ModelFile, name: str, device: str) -> tuple[str, ...]:
     if device == "cuda" and name == "auto":
-        _require_gpu()
-    if device != "auto" or name == "tensorrt":
-        return first_usable("cuda" if device == "auto" else device)
-    if not cuda.gpu_present():
-        return first_usable("cpu")
-    try:
-        gpu = first_usable("cuda")
-    except UnavailableError as error:
-        warnings.warn(f"the GPU is not used: {error}", stacklevel=1)
-        return first_usable("cpu")
-    if model.precision == "fp16":  # a CPU would compute in fp32, and a bag's result would depend on the call
-        return gpu
-    cpu = first_usable("cpu")
+        require_gpu(model)
+    if device != "auto":
+        return (device,)
+    if name == "tensorrt":
+        return ("cuda",)
+    return ("cuda", "cpu") if runs_on_gpu(model) and cuda.gpu_present() else ("cpu",)
+
+
+def _route(model: ModelFile, cpu: Selection, gpu: Selection) -> Selection:
+    if "cpu" not in PRECISIONS[model.precision].devices:
+        # A CPU computes such a model in fp32, and a bag's result must not depend on the size of its call.
+        return Selection(Router(cpu.backend, gpu.backend, threshold=0), gpu.names)
     threshold = measure_threshold(model, cpu.backend, gpu.backend)
     return Selection(Router(cpu.backend, gpu.backend, threshold), cpu.names | gpu.names)
+
+
+def _explain(reasons: dict[str, str], verb: str) -> str:
+    parts = [f"{verb} {what}: {reason}" for what, reason in reasons.items()]
+    if any(what.endswith("cuda") for what in reasons) and (advice := cuda.driver_advice()):
+        parts.append(advice)
+    return "; ".join(parts)
 
 
 def check_choices(name: str, device: str, budget: int | None) -> None:

@@ -1,71 +1,66 @@
 """A bag that is larger than the instance budget, sent through the graph's encoder in chunks.
 
 Its weights depend on the variance of all its scores, so no chunk can be pooled until every one has been
-scored. Only scores and evidence are kept, a few floats an instance, and the host pools them in float64.
+scored. Only scores and evidence are kept, a few floats an instance. The rest of the graph then runs on those,
+on the CPU and in float64.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from mipl_runtime._internal.backends.onnxruntime import CpuSession
 from mipl_runtime._internal.bags import Rows
 from mipl_runtime._internal.base import Mask, Tensors
-from mipl_runtime._internal.model import VARIANCE_FLOOR, ModelFile
+from mipl_runtime._internal.model import ModelFile
 
 Run = Callable[[tuple[str, ...], Iterable[Tensors]], Iterator[Tensors]]
-Doubles = NDArray[np.float64]
+
+_KEPT = ("scores", "evidence")
 
 
-class StreamedBag(NamedTuple):
-    probabilities: Doubles  # [k]
-    posterior: Doubles  # [k]
-    attention: Doubles  # [n, H]
+class Streamer:
+    def __init__(self, model: ModelFile, budget: int) -> None:
+        self._architecture = model.architecture
+        self._budget = budget
+        self._tail = cache(lambda outputs, given: CpuSession(model.tail(outputs, given)))
 
+    def predict(self, run: Run, instances: Rows, candidates: Mask | None) -> Tensors:
+        """One bag's probabilities [k] and attention [n, H], and with candidates its posterior [k]."""
+        count = len(instances)
+        chunks = [slice(start, start + self._budget) for start in range(0, count, self._budget)]
 
-@np.errstate(invalid="ignore", over="ignore")  # the caller reports a result that is not finite
-def stream_bag(
-    model: ModelFile, run: Run, instances: Rows, candidates: Mask | None, budget: int
-) -> StreamedBag:
-    architecture, weights = model.architecture, model.weights
-    chunks = [slice(start, start + budget) for start in range(0, len(instances), budget)]
+        def encode(*outputs: str) -> Iterator[tuple[Tensors, slice]]:
+            batches = ({"instances": np.asarray(instances[chunk])} for chunk in chunks)
+            return zip(run(outputs, batches), chunks, strict=True)
 
-    def encode(*outputs: str) -> Iterator[tuple[Tensors, slice]]:
-        return zip(
-            run(outputs, ({"instances": np.asarray(instances[chunk])} for chunk in chunks)),
-            chunks,
-            strict=True,
-        )
+        known: Tensors = {
+            "scores": np.empty((count, self._architecture.head_count)),
+            "evidence": np.empty((count, self._architecture.class_count)),
+            "rows": np.arange(count, dtype=np.int32)[None],
+        }
+        for encoded, chunk in encode(*_KEPT):
+            for name in _KEPT:
+                known[name][chunk] = encoded[name]
+        results = self._finish(("probabilities", "attention"), _KEPT, known)
+        if candidates is None:
+            return results
 
-    scores = np.empty((len(instances), architecture.head_count))
-    evidence = np.empty((len(instances), architecture.class_count), np.float32)
-    for results, chunk in encode("scores", "evidence"):
-        scores[chunk], evidence[chunk] = results["scores"], results["evidence"]
-    if architecture.standardize:
-        scores -= scores.mean(axis=0)
-        scores /= np.sqrt(scores.var(axis=0, ddof=1) + VARIANCE_FLOOR)
-    attention = _softmax(scores / weights["temperature"])
-    logits = (
-        sum((attention[chunk] * evidence[chunk]).sum(axis=0) for chunk in chunks) + weights["classifier.bias"]
-    )
-    if architecture.bounded_logits:
-        logits = 1 / (1 + np.exp(-logits))
-    probabilities = _softmax(logits)
-    if candidates is None or candidates.all():
-        return StreamedBag(probabilities, probabilities, attention)
+        known["candidates"] = candidates[None]
+        given: tuple[str, ...] = _KEPT
+        if (
+            self._architecture.heads == "shared"
+        ):  # embeddings are too wide to keep, so they take a second pass
+            latent = np.zeros((1, self._architecture.embedding_width))
+            with np.errstate(
+                invalid="ignore", over="ignore"
+            ):  # the caller reports a result that is not finite
+                for encoded, chunk in encode("embeddings"):
+                    latent += results["attention"][chunk, 0] @ encoded["embeddings"]
+            known["latent"], given = latent, (*_KEPT, "latent")
+        return results | self._finish(("posterior",), given, known)
 
-    latent = logits
-    if architecture.heads == "shared":  # embeddings are too wide to keep, so they take a second pass
-        latent = sum(attention[chunk, 0] @ results["embeddings"] for results, chunk in encode("embeddings"))
-    hidden = (
-        weights["posterior.0.weight"] @ np.concatenate([latent, candidates]) + weights["posterior.0.bias"]
-    )
-    correction = weights["posterior.1.weight"] @ np.maximum(hidden, 0) + weights["posterior.1.bias"]
-    return StreamedBag(probabilities, _softmax(np.where(candidates, logits + correction, -np.inf)), attention)
-
-
-def _softmax(logits: NDArray[Any]) -> Doubles:
-    powers: Doubles = np.exp(logits - logits.max(axis=0))
-    powers /= powers.sum(axis=0)
-    return powers
+    def _finish(self, outputs: tuple[str, ...], given: tuple[str, ...], known: Tensors) -> Tensors:
+        results = self._tail(outputs, given).run(outputs, known)
+        return {name: of_one_bag[0] for name, of_one_bag in results.items()}

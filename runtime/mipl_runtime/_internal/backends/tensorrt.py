@@ -54,7 +54,7 @@ class TensorrtExecutor:
     def __init__(self, model: ModelFile, budget: int, cache: Path | bytes) -> None:
         self._model = model
         self._budget = engine.engine_budget(model, budget)
-        self._runtime = engine.tensorrt_library().Runtime(engine.logger())
+        self._runtime = engine.start(engine.tensorrt_library().Runtime)
         self._pipeline = Pipeline(model)
         self._whole = self._start(self._load(cache))
 

@@ -92,7 +92,7 @@ def in_child(function: Callable[..., object], arguments: tuple[object, ...], sec
             [sys.executable, "-P", "-c", _CHILD], input=request, capture_output=True, timeout=seconds
         )
     except subprocess.TimeoutExpired:
-        return Outcome(None, f"its trial gave no answer in {seconds:g} seconds", [])
+        return Outcome(None, f"its trial gave no answer in {seconds:g} seconds: check nvidia-smi", [])
     except OSError as error:
         return Outcome(None, f"its trial gave no answer, as Python did not start ({error.strerror})", [])
     if child.returncode == 0 and child.stdout:
@@ -102,7 +102,11 @@ def in_child(function: Callable[..., object], arguments: tuple[object, ...], sec
     end = names.get(child.returncode, f"exit code {child.returncode}")
     last_words = child.stderr.decode(errors="replace").strip().splitlines()[-1:]
     cause = ": ".join([end, *last_words])[:200]
-    return Outcome(None, f"it killed the process that tried it ({cause})", [])
+    return Outcome(
+        None,
+        f"it killed the process that tried it ({cause}): report this with the file from `make gpu-report`",
+        [],
+    )
 
 
 def attempt(function: Callable[..., object], arguments: tuple[object, ...], seconds: float = 0) -> Outcome:

@@ -6,14 +6,13 @@ import io
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mipl_runtime._internal.base import InputError, first_line, naming, open_input
+from mipl_runtime._internal.base import InputError, UnavailableError, first_line, naming, open_input
 from mipl_runtime._internal.model.architecture import Architecture
 from mipl_runtime._internal.model.description import Description
 from mipl_runtime._internal.model.probes import Probes, synthetic_instances
@@ -36,8 +35,10 @@ _EDITED = "is damaged, or was edited: it does not match its checksum. Export it 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ModelFile(Description):
-    proto: "onnx.ModelProto"
+    weights: dict[str, NDArray[Any]]  # by their names in the schema
     probes: Probes  # of `synthetic_instances`
+    proto: "onnx.ModelProto | None"  # a format without a graph serves the native backend alone
+    sha256: str = ""  # of the file that it was read from
 
     @classmethod
     def read(cls, path: Path) -> "ModelFile":
@@ -90,8 +91,10 @@ class ModelFile(Description):
             calibration=tuple(fields["calibration"]),
             arrays=arrays,
             texts={name: tuple(texts) for name, texts in fields.get("texts", {}).items()},
-            proto=proto,
+            weights=weights,
             probes=Probes(**probes),
+            proto=proto,
+            sha256=_sha256(content),
         )
 
     def to_bytes(self) -> bytes:
@@ -111,7 +114,7 @@ class ModelFile(Description):
         }
         probes = {name: array for name, array in vars(self.probes).items() if name != "instances"}
         proto = onnx.ModelProto()
-        proto.CopyFrom(self.proto)
+        proto.CopyFrom(self._graph())
         del proto.metadata_props[:]
         proto.metadata_props.add(key=_DESCRIPTION_KEY, value=json.dumps(fields))
         proto.metadata_props.add(key=_PROBES_KEY, value=_encode(probes))
@@ -119,15 +122,6 @@ class ModelFile(Description):
         checksum = proto.metadata_props.add(key=_CHECKSUM_KEY, value=_BLANK_CHECKSUM)
         checksum.value = _sha256(proto.SerializeToString())
         return bytes(proto.SerializeToString())
-
-    @cached_property
-    def weights(self) -> dict[str, NDArray[Any]]:
-        return read_weights(self.proto.graph, self.architecture)
-
-    @cached_property
-    def sha256(self) -> str:
-        """Tells this model from any other, even of the same weights."""
-        return _sha256(self.to_bytes())
 
     def part(self, outputs: Sequence[str]) -> bytes:
         """A model of just the nodes and inputs that `outputs` need.
@@ -137,15 +131,20 @@ class ModelFile(Description):
         """
         from mipl_runtime._internal.model.graph_parts import cut_graph
 
-        return bytes(cut_graph(self.proto, self.architecture, outputs).SerializeToString())
+        return bytes(cut_graph(self._graph(), self.architecture, outputs).SerializeToString())
 
     def tail(self, outputs: Sequence[str], given: Sequence[str]) -> bytes:
         """As `part`, but from the tensors that are `given`, and in float64 for the sums over a long bag."""
         from mipl_runtime._internal.model.graph_parts import cut_graph, widen
 
-        tail = cut_graph(self.proto, self.architecture, outputs, given)
+        tail = cut_graph(self._graph(), self.architecture, outputs, given)
         widen(tail)
         return bytes(tail.SerializeToString())
+
+    def _graph(self) -> "onnx.ModelProto":
+        if self.proto is None:
+            raise UnavailableError("this file has no graph: use the native backend, or export model.onnx")
+        return self.proto
 
 
 def file_sha256(path: Path) -> str:

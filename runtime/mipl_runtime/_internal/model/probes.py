@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mipl_runtime._internal.base import Floats, Indices, Mask
+from mipl_runtime._internal.base import Floats, Indices, Mask, offsets_from_sizes
 
 _EQUAL, _NEAR_EQUAL = 1, 2  # positions of the bags that make standardising hard
 
@@ -17,6 +17,11 @@ class Probes:
     probabilities: Floats  # PyTorch's in float64; in a version 1 file, in fp32
     posterior: Floats
     rounding: Floats  # [B], how far PyTorch's own fp32 results stray from those
+
+    def repeated(self, times: int) -> "Probes":
+        offsets = offsets_from_sizes(np.tile(np.diff(self.offsets), times))
+        others = {name: np.concatenate([array] * times) for name, array in vars(self).items()}
+        return Probes(**others | {"offsets": offsets})
 
 
 def synthetic_instances(offsets: Indices, mean: Floats, scale: Floats, seed: int = 0) -> Floats:
