@@ -14,6 +14,7 @@ from mipl_runtime._internal.model.prediction import (
     join_predictions,
 )
 from mipl_runtime._internal.model.probes import Probes, synthetic_instances
+from mipl_runtime._internal.model.reader_model import ReaderModel
 from mipl_runtime._internal.model.schema import (
     CUTS,
     INPUTS,
@@ -47,6 +48,7 @@ __all__ = [
     "Precision",
     "Prediction",
     "Probes",
+    "ReaderModel",
     "Weights",
     "calibration_scores",
     "check_finite",

@@ -1,0 +1,137 @@
+"""Learning the readers from their readings and from the present belief about each bag's class.
+
+A reader either attends, and then confuses classes as the whole crowd does, or guesses with leanings of their
+own. That is only the prior: their own counts take over as they grow, as fast as the readers' differences warrant.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaincinv, gammaln
+
+from mipl_runtime._internal.bags import Readings
+from mipl_runtime._internal.base import InputError
+from mipl_runtime._internal.model import ReaderModel
+
+Doubles = NDArray[np.float64]
+
+_MOST_CONFUSIONS = 1 << 22  # readers x classes x classes
+_FIRST_RELIABILITY = 0.8  # before anything is known; above chance, which is what ties a class to its name
+_MIXTURE_ROUNDS = 15
+_ATTENTION_PRIOR = 4.0  # readings' worth of the crowd's share of attention, given to each reader
+_PRIOR_STRENGTHS = np.geomspace(4, 256, 7)  # readings' worth of the prior, for each reader and class
+_INTERVAL = (0.025, 0.975)
+
+
+class Reliabilities(NamedTuple):
+    """Each [R]. A reader's reliability is how often they name the true class."""
+
+    readings: NDArray[np.int64]
+    estimate: Doubles
+    low: Doubles
+    high: Doubles
+
+
+def check_readings(readings: Readings | None) -> Readings:
+    if readings is None or not len(readings):
+        raise InputError(
+            "--readers needs to know who said what: give --labels a sheet with a column for each reader "
+            "(name them with --label-column), or with a row for each reading and a column `reader`"
+        )
+    class_count = readings.named.shape[1]
+    if len(readings.names) * class_count**2 > _MOST_CONFUSIONS:
+        raise InputError(
+            f"--readers cannot learn the confusions of {len(readings.names):,} readers among {class_count:,} "
+            f"classes: readers x classes x classes may be at most {_MOST_CONFUSIONS:,}"
+        )
+    return readings
+
+
+def first_beliefs(readings: Readings, bag_count: int) -> Doubles:
+    """[B, k], from the votes alone, with every reader taken as equally good."""
+    class_count = readings.named.shape[1]
+    alike = ReaderModel((), _even_confusions(class_count)[None].astype(np.float32))
+    return alike.posterior(np.ones((bag_count, class_count)), readings).astype(np.float64)
+
+
+def fit_readers(readings: Readings, beliefs: Doubles) -> ReaderModel:
+    """The step of EM that follows from `beliefs` [B, k], each bag's posterior."""
+    confusions, _ = _fit_confusions(_expected_counts(readings, beliefs))
+    return ReaderModel(tuple(readings.names.tolist()), confusions.astype(np.float32))
+
+
+def measure_reliabilities(readings: Readings, beliefs: Doubles) -> Reliabilities:
+    """With 95% intervals. A reading of a doubtful bag says less about its reader, by Louis's formula."""
+    reader_count = len(readings.names)
+    counts = _expected_counts(readings, beliefs)
+    confusions, _ = _fit_confusions(counts)
+    class_shares = beliefs.mean(axis=0)
+    estimate = np.diagonal(confusions[:-1], axis1=1, axis2=2) @ class_shares
+
+    right = (beliefs[readings.bags] * readings.named).sum(axis=1).clip(0, 1)
+    given = np.bincount(readings.readers, minlength=reader_count)
+    doubt = np.bincount(readings.readers, right * (1 - right), minlength=reader_count)
+    worth = np.maximum(given - doubt / (estimate * (1 - estimate)), 0) + _ATTENTION_PRIOR
+    low, high = (betaincinv(worth * estimate + 0.5, worth * (1 - estimate) + 0.5, end) for end in _INTERVAL)
+    return Reliabilities(given, estimate, np.minimum(low, estimate), np.maximum(high, estimate))
+
+
+def _even_confusions(class_count: int) -> Doubles:
+    error = (1 - _FIRST_RELIABILITY) / (class_count - 1)
+    return np.where(np.eye(class_count, dtype=np.bool_), _FIRST_RELIABILITY, error)
+
+
+def _expected_counts(readings: Readings, beliefs: Doubles) -> Doubles:
+    """[R, y, c]: how often each reader said c of class y. A hedge is shared out, mostly to y if it names y."""
+    class_count = readings.named.shape[1]
+    even = _even_confusions(class_count)
+    named = readings.named.astype(np.float64)
+    scaled = beliefs[readings.bags] / (named @ even)
+    rows, said = np.nonzero(readings.named)
+    counts = np.zeros((len(readings.names), class_count, class_count))
+    np.add.at(counts, (readings.readers[rows], slice(None), said), scaled[rows])
+    return counts * even
+
+
+def _fit_confusions(counts: Doubles) -> tuple[Doubles, float]:
+    """[R + 1, y, c], with the crowd's last, and the strength of the prior."""
+    priors, crowd = _fit_mixture(counts)
+    strength = max(_PRIOR_STRENGTHS, key=lambda strength: _log_evidence(counts, strength * priors))
+    return np.concatenate([_normalised(counts + strength * priors), crowd[None]]), strength
+
+
+def _fit_mixture(counts: Doubles) -> tuple[Doubles, Doubles]:
+    """Each reader's confusions [R, y, c] as a mixture of attending and guessing, and a newcomer's [y, c]."""
+    reader_count, class_count, _ = counts.shape
+    given = counts.sum(axis=(1, 2))
+    even = _even_confusions(class_count)
+    attentive = even
+    attention = np.full(reader_count, _FIRST_RELIABILITY)
+    guesses = np.full((reader_count, class_count), 1 / class_count)
+
+    def parts() -> tuple[Doubles, Doubles]:
+        share = attention[:, None, None]
+        return share * attentive, (1 - share) * guesses[:, None]
+
+    for _ in range(_MIXTURE_ROUNDS):
+        by_attending, by_guessing = parts()
+        attended = counts * by_attending / (by_attending + by_guessing)
+        attentive = _normalised(attended.sum(axis=0) + class_count * even)
+        guesses = _normalised((counts - attended).sum(axis=1) + 1)
+        usual = (attended.sum() + _FIRST_RELIABILITY) / (given.sum() + 1)
+        attention = (attended.sum(axis=(1, 2)) + _ATTENTION_PRIOR * usual) / (given + _ATTENTION_PRIOR)
+    by_attending, by_guessing = parts()
+    return by_attending + by_guessing, usual * attentive + (1 - usual) / class_count
+
+
+def _log_evidence(counts: Doubles, prior: Doubles) -> float:
+    """Of the counts under a Dirichlet prior on each row, up to a constant."""
+    by_cell = gammaln(prior + counts) - gammaln(prior)
+    by_row = gammaln(prior.sum(axis=2)) - gammaln((prior + counts).sum(axis=2))
+    return float(by_cell.sum() + by_row.sum())
+
+
+def _normalised(counts: Doubles) -> Doubles:
+    shares: Doubles = counts / counts.sum(axis=-1, keepdims=True)
+    return shares
