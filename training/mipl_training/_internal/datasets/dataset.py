@@ -64,13 +64,15 @@ class Dataset:
     official: bool = False  # the published benchmark, so that published figures compare with ours
 
     def split(self, number: int) -> tuple[Bags, Bags]:
-        """Training and test bags: from the split file, else a 70/30 draw that depends on `number` alone."""
-        if self.split_folder is None:
-            with naming(self.name):
-                training, test = draw_split(self.bags, _TRAINING_SHARE, number)
-        else:
-            training, test = _read_split(self.split_folder / f"index{number}.mat", len(self.bags))
+        training, test = self.positions(number)
         return self.bags.select(training), self.bags.select(test)
+
+    def positions(self, number: int) -> tuple[Indices, Indices]:
+        """Training and test bags: from the split file, else a 70/30 draw that depends on `number` alone."""
+        if self.split_folder is not None:
+            return _read_split(self.split_folder / f"index{number}.mat", len(self.bags))
+        with naming(self.name):
+            return draw_split(self.bags, _TRAINING_SHARE, number)
 
 
 def draw_split(bags: Bags, share: float, seed: int) -> tuple[Indices, Indices]:
