@@ -28,3 +28,10 @@ def is_zero_without_memory(tensor: Tensor) -> bool:
 def current_stream_handle(device: int) -> int:
     """`torch.cuda.current_stream` builds an object, which takes as long as a launch."""
     return torch._C._cuda_getCurrentRawStream(device)
+
+
+def skip_capture_check(optimiser: torch.optim.Optimizer) -> None:
+    """At each step, Adam asks the GPU whether a capture is under way, even for weights on the CPU. That fails
+    where the GPU is busy or has faulted, and it warns of the eager steps that must precede a capture."""
+    for name in ("_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check"):
+        setattr(optimiser, name, lambda: None)

@@ -41,6 +41,22 @@ def test_is_zerotensor():
     assert answers == [True, False]
 
 
+def test_graph_capture_health_check(monkeypatch):
+    def broken(*_, **__):
+        raise RuntimeError("the GPU was asked")
+
+    weight = torch.ones(1, requires_grad=True)
+    weight.grad = torch.ones(1)
+    optimiser = torch.optim.AdamW([weight], fused=True)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", broken)
+    monkeypatch.setattr(torch.cuda, "is_available", broken)
+    with pytest.raises(RuntimeError, match="the GPU was asked"):
+        optimiser.step()
+    _torch_private.skip_capture_check(optimiser)
+    optimiser.step()
+    assert weight.item() < 1
+
+
 @pytest.mark.skipif(torch.version.cuda is None, reason="this torch was built without CUDA")
 def test_cuda_get_current_raw_stream_exists():
     assert hasattr(torch._C, "_cuda_getCurrentRawStream")

@@ -4,9 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mipl_training._internal.fitting import Checkpoint, MiplClassifier, load_checkpoint
+    from mipl_training._internal.fitting import (
+        Checkpoint,
+        MiplClassifier,
+        MiplModule,
+        MiplOutput,
+        load_checkpoint,
+    )
 
-__all__ = ["Checkpoint", "MiplClassifier", "load_checkpoint"]
+__all__ = ["Checkpoint", "MiplClassifier", "MiplModule", "MiplOutput", "load_checkpoint"]
 
 
 def __getattr__(name: str) -> Any:

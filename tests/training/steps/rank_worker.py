@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
-from mipl_training._internal.fitting import Trainer
+from mipl_training._internal.fitting import Routes, Trainer
 from mipl_training._internal.methods import ATTENTION_METHODS, resolve_settings
-from mipl_training._internal.steps import Noise, ranks
+from mipl_training._internal.steps import ALONE, Noise, joined_ranks
 from tests.support import make_bags
 
 CASES = {
@@ -21,7 +21,7 @@ CASES = {
 }
 
 
-def first_steps(case, device, place=ranks.ALONE):
+def first_steps(case, device, place=ALONE):
     """The gradients and instance counts of an epoch's steps, and the state after it. Dropout is off, since
     ranks draw their own; the learning rate is 0, so that each step is compared on the same weights."""
     bags = make_bags(6 if case == "few-bags" else 48, width=784 if case == "images" else 6, sizes=(1, 30))
@@ -70,7 +70,9 @@ def list_threads(folder):
 
 if __name__ == "__main__":
     atexit.register(list_threads, sys.argv[1])
-    with ranks.joined_ranks(torch.device(sys.argv[2])) as (place, device):
+    with joined_ranks(with_gpus=sys.argv[2] == "cuda") as place:
+        bags = make_bags(8)
+        device = Routes(sys.argv[2], [(bags, resolve_settings(bags))], place).current.device
         found = {case: first_steps(case, device, place) for case in CASES} | with_noise(device, place)
         try:
             place.check_alike(bags="same", settings=place.own)

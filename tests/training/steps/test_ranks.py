@@ -112,11 +112,10 @@ def test_what_cannot_be_shared_is_refused(chosen, cause):
 def test_a_failure_is_one_line_and_waits_for_no_other_rank(monkeypatch, device, failure, message, torn_down):
     group = Mock()
     monkeypatch.setattr("mipl_training._internal.steps.ranks.distributed", group)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     for name, value in {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "1"}.items():
         monkeypatch.setenv(name, value)
-    with pytest.raises(InputError, match=message), joined_ranks(torch.device(device)):
+    with pytest.raises(InputError, match=message), joined_ranks(with_gpus=device == "cuda"):
         raise failure
     assert group.destroy_process_group.called == torn_down
 

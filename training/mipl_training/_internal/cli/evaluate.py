@@ -1,6 +1,7 @@
 """`mipl-eval`."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -49,30 +50,33 @@ def evaluate(
     parsed = map(parse_variant, dict.fromkeys(method or ["promipl"]))
     variants = [replace(variant, chosen=chosen | variant.chosen) for variant in parsed]
     datasets = [open_dataset(name, reading) for name in dict.fromkeys(data)]
+    runs = []
     for dataset in datasets:  # a mistake should stop the command now, not hours in
         report_skipped(dataset.bags.skipped)
         dataset.split(splits)
         for variant in variants:
             with naming(dataset.name):
-                resolve_settings(dataset.bags, dataset.name, **variant.chosen)
+                runs.append((dataset.bags, resolve_settings(dataset.bags, dataset.name, **variant.chosen)))
 
     from mipl_training._internal.evaluation import evaluate_dataset, summarise, summary_table, write_report
-    from mipl_training._internal.fitting import choose_device, describe_device
+    from mipl_training._internal.fitting import Routes
+    from mipl_training._internal.runs import holding
 
-    target = choose_device(device)
-    say(f"evaluating on {describe_device(target)}")
     results, failures = [], []
-    for dataset in datasets:
-        records, failed = evaluate_dataset(dataset, variants, splits, target, out)
-        failures += failed
-        for failure in failed:
-            say(f"warning: {failure}")
-        if records:
-            results.append(summarise(dataset, variants, records))
-            print(summary_table(results[-1]), end="\n\n", flush=True)
-    if results:
-        write_report(results, failures, out)
-        say(f"wrote {out / 'results.json'} and {out / 'report.html'}")
+    with holding(out):
+        routes = Routes(device, runs)
+        say(f"evaluating on {routes.where()}{routes.excuses()}")
+        for dataset in datasets:
+            records, failed = routes.run(partial(evaluate_dataset, dataset, variants, splits, folder=out))
+            failures += failed
+            for failure in failed:
+                say(f"warning: {failure}")
+            if records:
+                results.append(summarise(dataset, variants, records))
+                print(summary_table(results[-1]), end="\n\n", flush=True)
+        if results:
+            write_report(results, failures, out)
+            say(f"wrote {out / 'results.json'} and {out / 'report.html'}")
     if failures:
         raise InputError(
             f"left out the methods of {len(failures):,} failed runs; the first was {failures[0]}"

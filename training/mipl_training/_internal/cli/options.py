@@ -8,7 +8,9 @@ import typer
 from mipl_runtime._internal.backends import DeviceName
 from mipl_training._internal.methods import ALL_SETTINGS
 
-Device = Annotated[DeviceName, typer.Option(help="auto takes a CUDA GPU if torch sees one.")]
+Device = Annotated[
+    DeviceName, typer.Option(help="auto takes a CUDA GPU if it passes a check, and else the CPU.")
+]
 
 # An option for each setting of any method, which is None unless it is given.
 SettingsOptions: Any = make_dataclass(

@@ -1,5 +1,6 @@
 """`mipl-train`."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -18,10 +19,10 @@ from mipl_training._internal.datasets import divide
 from mipl_training._internal.methods import ATTENTION_METHODS, METHODS, resolve_settings
 from mipl_training._internal.runs import (
     MODEL_NAME,
-    claim_folder,
     describe_scores,
+    fresh_folder,
+    holding,
     link_newest,
-    new_folder,
     unfinished_folder,
 )
 
@@ -48,6 +49,10 @@ def train(
         float | None,
         typer.Option(help="Set this share of the training bags aside, for mipl-infer --coverage."),
     ] = None,
+    init: Annotated[
+        Path | None,
+        typer.Option(help="A model.pt to fine-tune. Its method and settings become the defaults."),
+    ] = None,
     device: Device = "auto",
     out: Annotated[
         Path | None, typer.Option(help="The run's folder. By default a new one under runs/.")
@@ -68,45 +73,40 @@ def train(
     parts, split = divide(
         data, reading, split=split, split_column=split_column, test=test, calibrate=calibrate
     )
-    training, held_out = parts.training, parts.test
     if resume:
         folder = unfinished_folder(data, out)
-    else:
+    elif init is None:  # a mistake is refused without the wait for torch
         with naming(data):
-            settings = resolve_settings(training, data, **chosen)
+            settings = resolve_settings(parts.training, data, **chosen)
 
-    from mipl_training._internal.fitting import choose_device, describe_device, keep_freed_memory
-    from mipl_training._internal.runs import complete_run, resume_trainer, start_trainer
+    from mipl_training._internal.fitting import keep_freed_memory
+    from mipl_training._internal.runs import Initial, Run, Start, fine_tuning_start, resumed_start
     from mipl_training._internal.steps import joined_ranks
 
     keep_freed_memory()
-    with joined_ranks(choose_device(device)) as (place, target):
+    initial = None
+    if init is not None:
+        initial = Initial.load(init)
+        parts = initial.align(parts)
+    with joined_ranks(with_gpus=device != "cpu") as ranks, ExitStack() as held:
+        if ranks.own == 0:  # the first rank alone speaks and writes
+            folder = held.enter_context(holding(folder) if resume else fresh_folder(data, out))
         if resume:
-            trainer = resume_trainer(folder, training, chosen, target, place)
+            start = resumed_start(folder, parts.training, chosen, initial)
+        elif initial is not None:
+            start = fine_tuning_start(initial, parts.training, data, chosen)
         else:
-            with naming(data):
-                trainer = start_trainer(training, settings, target, place)
-        if place.own > 0:  # the first rank alone speaks and writes
-            trainer.run()
+            start = Start(settings)
+        run = Run(data, parts, start, device, ranks)
+        if ranks.own > 0:
+            run.assist()
             return
-        if not resume:
-            folder = new_folder(data) if out is None else claim_folder(out)
-        method = trainer.settings.method
-        where = describe_device(target) + (f", {place.size} ranks," if place.size > 1 else "")
-        say(f"training {method} on {where} with {len(training):,} bags of {data}, split {split}")
-        if trainer.model.architecture.channels:
-            say("instances are taken as 28 x 28 images; if they are not, give --encoder features")
-        record = {
-            "data": data,
-            "split": split,
-            "test": test and str(test),
-            "device": describe_device(target),
-        }
-        scores = complete_run(trainer, parts, folder, record | {"ranks": place.size})
-    say(f"trained in {trainer.seconds:.1f} s; the run is in {folder}")
-    if held_out is not None:
-        say(f"{len(held_out):,} held-out bags: {describe_scores(scores)}")
-    if out is None and MODEL_NAME in link_newest(folder) and method in ATTENTION_METHODS:
+        run.announce(split)
+        finished = run.complete(folder, {"data": data, "split": split, "test": test and str(test)})
+    say(f"trained in {finished.seconds:.1f} s; the run is in {folder}")
+    if parts.test is not None:
+        say(f"{len(parts.test):,} held-out bags: {describe_scores(finished.scores)}")
+    if out is None and MODEL_NAME in link_newest(folder) and start.settings.method in ATTENTION_METHODS:
         say(f"next: mipl-export {MODEL_NAME}")
 
 

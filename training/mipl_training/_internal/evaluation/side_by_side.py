@@ -36,7 +36,9 @@ class Failure(NamedTuple):
     cause: str
 
 
-def run_jobs(jobs: Sequence[Job], device: torch.device) -> Iterator[Outcome | Failure]:
+def run_jobs(
+    jobs: Sequence[Job], device: torch.device, *, capture: bool = True
+) -> Iterator[Outcome | Failure]:
     """Outcomes as they finish. No job's result depends on the others."""
     numbered = list(enumerate(jobs))
     if device.type == "cuda":
@@ -44,7 +46,7 @@ def run_jobs(jobs: Sequence[Job], device: torch.device) -> Iterator[Outcome | Fa
         largest = max((job.training.instances.nbytes for job in jobs), default=1)
         together = min(max(1, int(room // largest)), _GPU_STREAMS)
         for start in range(0, len(jobs), together):
-            yield from interleave(numbered[start : start + together], device)
+            yield from interleave(numbered[start : start + together], device, capture=capture)
         return
     # A step is mostly Python and small operations, which a second thread barely helps and a second process does.
     workers = max(1, min(len(jobs), torch.get_num_threads()))
@@ -64,7 +66,9 @@ def _on_one_thread(job: tuple[int, Job]) -> list[Outcome | Failure]:
         torch.set_num_threads(threads)
 
 
-def interleave(jobs: list[tuple[int, Job]], device: torch.device) -> list[Outcome | Failure]:
+def interleave(
+    jobs: list[tuple[int, Job]], device: torch.device, *, capture: bool = True
+) -> list[Outcome | Failure]:
     """Queue an epoch of every job before waiting for any. A job that fails does not stop the others."""
     trainers: dict[int, Trainer] = {}
     traces: dict[int, Trace] = {}
@@ -79,7 +83,7 @@ def interleave(jobs: list[tuple[int, Job]], device: torch.device) -> list[Outcom
 
     for position, job in jobs:
         with alone(position):
-            trainer = trainers[position] = Trainer(job.training, job.settings, device)
+            trainer = trainers[position] = Trainer(job.training, job.settings, device, capture=capture)
             if job.traced and isinstance(trainer.model, Generative):
                 traces[position] = Trace(trainer, job.training, job.test)
     while active := [(position, job) for position, job in jobs if position not in ended]:

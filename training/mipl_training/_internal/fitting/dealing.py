@@ -12,6 +12,7 @@ from mipl_training._internal.methods import AttentionSettings, GradientSettings,
 from mipl_training._internal.steps import Ranks, Step, bags_per_step, to_device
 
 _RESIDENT_BYTES = 512 << 20  # a cohort on disk that is no larger is read once, and kept on the device
+_GPU_SHARE = 0.5  # the most of a GPU's memory that resident instances may take
 
 
 def _taken_sizes(bags: Bags, settings: Settings) -> Indices:
@@ -127,9 +128,17 @@ class FetchedSteps(Steps):
         return to_device(instances, offsets.device)
 
 
+def stay_resident(bags: Bags, settings: Settings, device: torch.device) -> bool:
+    """Whether all the instances are put on the device once. Otherwise the host fetches those of each step."""
+    size = bags.instances.nbytes
+    if bags.store.on_disk and size > _RESIDENT_BYTES:
+        return False
+    if device.type == "cuda" and size > _GPU_SHARE * torch.cuda.get_device_properties(device).total_memory:
+        return False
+    return bool(_taken_sizes(bags, settings).sum() == len(bags.instances))
+
+
 def open_steps(bags: Bags, settings: Settings, device: torch.device, ranks: Ranks, *, padded: bool) -> Steps:
-    on_disk = bags.store.on_disk and bags.instances.nbytes > _RESIDENT_BYTES
-    sampled = _taken_sizes(bags, settings).sum() < len(bags.instances)
-    if on_disk or sampled:
-        return FetchedSteps(bags, settings, device, ranks)
-    return ResidentSteps(bags, settings, device, ranks, padded=padded)
+    if stay_resident(bags, settings, device):
+        return ResidentSteps(bags, settings, device, ranks, padded=padded)
+    return FetchedSteps(bags, settings, device, ranks)

@@ -1,4 +1,4 @@
-"""Choosing the device that trains, and making its arithmetic exact and repeatable."""
+"""Making a device's arithmetic exact and repeatable, and its memory quick."""
 
 import ctypes
 import platform
@@ -9,31 +9,13 @@ import torch
 
 from mipl_runtime._internal.base import InputError
 
+CPU = torch.device("cpu")
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Torch has an exception of its own only for a GPU's memory.
+_HOST_MEMORY_FAILURES = ("DefaultCPUAllocator", "std::bad_alloc", "Storage size calculation overflowed")
 
-
-def choose_device(name: str) -> torch.device:
-    if name not in ("auto", "cpu", "cuda"):
-        raise InputError(f"device must be auto, cpu or cuda, not {name!r}")
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    if not torch.cuda.is_available():
-        raise InputError("torch sees no CUDA GPU: check nvidia-smi and the torch build, or use --device cpu")
-    try:
-        import mipl_ext._cuda as kernels
-    except ImportError:
-        raise InputError(
-            "promipl was built without CUDA: reinstall it with nvcc on PATH, or use --device cpu"
-        ) from None
-    if torch.cuda.get_device_capability() < (8, 0):
-        raise InputError(
-            f"our kernels need a GPU from Ampere on, not {torch.cuda.get_device_name()}: use --device cpu"
-        )
-    if kernels.device_count() == 0:
-        raise InputError(
-            "the driver is older than the nvcc that built promipl: update it, or use --device cpu"
-        )
-    return torch.device("cuda", torch.cuda.current_device())
+SMALLER_STEPS = "lower --batch-size, or take part of each bag with --sample-instances"
 
 
 def describe_device(device: torch.device) -> str:
@@ -45,6 +27,17 @@ def repeatable() -> Iterator[None]:
     """By default cuDNN convolves in TF32, with algorithms whose sums change order from run to run."""
     with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False):
         yield
+
+
+@contextmanager
+def needing_memory(purpose: str) -> Iterator[None]:
+    """Turn a failure to allocate the host's memory into one line: "there is not enough memory `purpose`"."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in _HOST_MEMORY_FAILURES):
+            raise
+        raise InputError(f"there is not enough memory {purpose}") from None
 
 
 def keep_freed_memory() -> None:

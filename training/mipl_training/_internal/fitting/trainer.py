@@ -4,7 +4,7 @@ import gc
 import math
 import time
 import warnings
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +12,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from mipl_ext._torch_private import skip_capture_check
 from mipl_ext.ops import check_device_offsets
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.base import InputError
-from mipl_training._internal.fitting.dealing import ResidentSteps, open_steps
-from mipl_training._internal.fitting.devices import repeatable
+from mipl_training._internal.fitting.checkpoint import Checkpoint
+from mipl_training._internal.fitting.dealing import ResidentSteps, open_steps, stay_resident
+from mipl_training._internal.fitting.devices import SMALLER_STEPS, needing_memory, repeatable
+from mipl_training._internal.fitting.fine_tuning import carried_weights
 from mipl_training._internal.methods import AttentionSettings, Model, Settings, build_model
 from mipl_training._internal.steps import ALONE, Noise, Ranks, Step
 
@@ -34,12 +37,19 @@ class _Loss(nn.Module):
         return self.model.loss(step, noise)
 
 
+def can_capture(bags: Bags, settings: Settings, device: torch.device) -> bool:
+    """Whether a `Trainer` in one process would capture its step on this GPU."""
+    with torch.device("meta"):
+        model = build_model(settings, settings.architecture(bags.width, len(bags.class_names())))
+    return model.capturable and stay_resident(bags, settings, device)
+
+
 class Trainer:
     """Never sees a true label. The same bags, settings, device and thread count give the same model.
 
-    On a GPU the step is captured in a CUDA graph on the trainer's own stream. `start_epoch` then only queues
-    work and `finish_epoch` waits for it, so several trainers can share a GPU side by side. `padded` gives a
-    CPU the steps of fixed shape that a capture gets.
+    On a GPU, unless `capture` is off, the step is captured in a CUDA graph on the trainer's own stream.
+    `start_epoch` then only queues work and `finish_epoch` waits for it, so several trainers can share a GPU
+    side by side. `padded` gives a run without capture the steps of fixed shape that a capture gets.
     """
 
     def __init__(
@@ -49,6 +59,7 @@ class Trainer:
         device: torch.device,
         ranks: Ranks = ALONE,
         *,
+        capture: bool = True,
         padded: bool = False,
     ) -> None:
         if ranks.size > 1 and not isinstance(settings, AttentionSettings):
@@ -57,16 +68,18 @@ class Trainer:
         self.settings = settings
         self.losses: list[float] = []  # the mean of each finished epoch
         self._bags = replace(bags, labels=None)
-        architecture = settings.architecture(bags.width, len(bags.class_names()))
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(settings.seed)
-            self.model = build_model(settings, architecture).to(device)
-        self.model.ranks = ranks
-        captured = device.type == "cuda" and self.model.capturable and ranks.size == 1
-        with repeatable():
-            self.steps = open_steps(
-                self.model.prepare(self._bags), settings, device, ranks, padded=padded or captured
-            )
+        self._device = device
+        self._fine_tuning = False
+        class_count = len(bags.class_names())
+        with needing_memory(f"for {settings.method} on {len(bags):,} bags of {class_count:,} classes"):
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(settings.seed)
+                self.model = build_model(settings, settings.architecture(bags.width, class_count)).to(device)
+            self.model.ranks = ranks
+            captured = capture and device.type == "cuda" and self.model.capturable and ranks.size == 1
+            with repeatable():
+                dealt = self.model.prepare(self._bags)
+            self.steps = open_steps(dealt, settings, device, ranks, padded=padded or captured)
         captured = captured and isinstance(self.steps, ResidentSteps)
         dropout = settings.dropout if isinstance(settings, AttentionSettings) else 0.0
         # Another seed than the weights': on a CPU the two would otherwise be the same stream of numbers.
@@ -75,6 +88,8 @@ class Trainer:
         self._total = torch.zeros((), device=device)
         self.seconds = time.perf_counter() - started
         self._optimiser = self.model.optimiser(self._learning_rate)
+        if self._optimiser:
+            skip_capture_check(self._optimiser)
         self._loss: nn.Module = _Loss(self.model)
         if ranks.size > 1:
             self._loss = DistributedDataParallel(self._loss)
@@ -91,6 +106,12 @@ class Trainer:
     def finished(self) -> bool:
         return self.epoch >= self.settings.epochs
 
+    def start_from(self, initial: Checkpoint) -> None:
+        """Fine-tune. With the same classes, the method's schedules stay where `initial` ended: starting them
+        again would flatten its attention and drop its logits' scale."""
+        self._fine_tuning = self._bags.class_names() == initial.classes
+        self.model.load_state_dict(carried_weights(initial, same_classes=self._fine_tuning), strict=False)
+
     def run(self) -> Model:
         """All the epochs that are left."""
         while not self.finished:
@@ -102,21 +123,23 @@ class Trainer:
         self._started = time.perf_counter()
         if self._stream is not None:
             self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream) if self._stream else nullcontext(), repeatable():
+        on_stream = torch.cuda.stream(self._stream) if self._stream else nullcontext()
+        with on_stream, repeatable(), self._needing_memory():
             self._run_epoch()
 
     def finish_epoch(self) -> float:
         """Wait for the epoch, and return its mean loss. After the last one, the model is ready to predict."""
         if self._stream is not None:
             self._stream.synchronize()
-            check_device_offsets()
         loss = self._total.item() / self.steps.count
+        if self._device.type == "cuda":
+            check_device_offsets()
         self.losses.append(loss)
         if not math.isfinite(loss):
             raise InputError(
                 f"{self.settings.method} diverged in epoch {self.epoch}: try a lower --learning-rate"
             )
-        with torch.no_grad(), repeatable():
+        with torch.no_grad(), repeatable(), self._needing_memory():
             self.model.eval().after_epoch(self.epoch, self._bags)
             if self.finished:
                 self.model.finish(self._bags)
@@ -131,6 +154,8 @@ class Trainer:
             "moments": self._optimiser.state_dict()["state"] if self._optimiser else {},
             "label_weights": self.steps.label_weights,
             "generator": self._noise.generator.get_state(),
+            "device": self._device.type,
+            "fine_tuning": self._fine_tuning,
         }
 
     def restore(self, weights: dict[str, Tensor], progress: dict[str, Any]) -> None:
@@ -140,11 +165,23 @@ class Trainer:
             for group in self._optimiser.param_groups:
                 group["lr"] = self._learning_rate  # loading replaced it with a copy
         self.steps.label_weights.copy_(progress["label_weights"])
-        self._noise.generator.set_state(progress["generator"])
         self.losses, self.seconds = list(progress["losses"]), progress["seconds"]
+        self._fine_tuning = progress.get("fine_tuning", False)
+        if progress["device"] == self._device.type:
+            self._noise.generator.set_state(progress["generator"])
+        else:  # a CPU's generator and a GPU's are of different kinds
+            self._noise.generator.manual_seed(self._noise.generator.initial_seed() + self.epoch)
+
+    def _needing_memory(self) -> AbstractContextManager[None]:
+        purpose = f"to train {self.settings.method} on {self.steps.size:,} bags at a step"
+        if isinstance(self.settings, AttentionSettings):
+            purpose += f": {SMALLER_STEPS}"
+        return needing_memory(purpose)
 
     def _run_epoch(self) -> None:
-        self.model.train().start_epoch(self.epoch)
+        self.model.train()
+        if not self._fine_tuning:
+            self.model.start_epoch(self.epoch)
         if self._optimiser:
             self._learning_rate.fill_(self.model.learning_rate_at(self.epoch))
         self._noise.start_epoch(self.epoch)

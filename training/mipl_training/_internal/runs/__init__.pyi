@@ -1,22 +1,27 @@
-from .folder import MODEL_NAME, claim_folder, link_newest, new_folder, unfinished_folder, write_json
+from .folder import MODEL_NAME, fresh_folder, link_newest, unfinished_folder, write_json
+from .identity import fingerprint
+from .lock import holding
 from .metrics import SCORE_NAMES, confusion, describe_scores, labelled, reliability, score_predictions
-from .run import complete_run, fingerprint, resume_trainer, start_trainer
+from .run import Run
+from .start import Initial, Start, fine_tuning_start, resumed_start
 
 __all__ = [
     "MODEL_NAME",
     "SCORE_NAMES",
-    "claim_folder",
-    "complete_run",
+    "Initial",
+    "Run",
+    "Start",
     "confusion",
     "describe_scores",
+    "fine_tuning_start",
     "fingerprint",
+    "fresh_folder",
+    "holding",
     "labelled",
     "link_newest",
-    "new_folder",
     "reliability",
-    "resume_trainer",
+    "resumed_start",
     "score_predictions",
-    "start_trainer",
     "unfinished_folder",
     "write_json",
 ]

@@ -5,10 +5,13 @@ import json
 import re
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from mipl_runtime._internal.base import InputError, make_folder, write_file
+from mipl_training._internal.runs.lock import holding
 
 MODEL_NAME = "model.pt"
 BAGS = "bags.npz"
@@ -23,26 +26,27 @@ def _slug(data: str) -> str:
     return re.sub(r"[^\w.-]+", "-", Path(data).stem)[:80]
 
 
-def new_folder(data: str) -> Path:
+@contextmanager
+def fresh_folder(data: str, folder: Path | None) -> Iterator[Path]:
+    """Hold `folder`, provided that training into it would lose nothing, or else a new one under runs/."""
+    with holding(folder or _new_folder(data), made=folder is None) as held:
+        if (held / UNFINISHED).exists():
+            raise InputError(f"{held}: holds an unfinished run: add --resume, or choose another --out")
+        if taken := [name for name in (MODEL_NAME, BAGS, METRICS, DISAMBIGUATION) if (held / name).exists()]:
+            raise InputError(f"{held}: already holds {taken[0]}: remove it, or choose another --out")
+        yield held
+
+
+def _new_folder(data: str) -> Path:
+    """It is made at once, so that a run that starts in the same second takes the next name."""
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{_slug(data)}"
     make_folder(_RUNS)
     for attempt in itertools.count(1):
         folder = _RUNS / (name if attempt == 1 else f"{name}-{attempt}")
-        try:
+        with suppress(FileExistsError):
             folder.mkdir()
             break
-        except FileExistsError:
-            continue
     return folder
-
-
-def claim_folder(folder: Path) -> Path:
-    """A folder that the user named, provided that training into it would lose nothing."""
-    if (folder / UNFINISHED).exists():
-        raise InputError(f"{folder}: holds an unfinished run: add --resume, or choose another --out")
-    if taken := [name for name in (MODEL_NAME, BAGS, METRICS, DISAMBIGUATION) if (folder / name).exists()]:
-        raise InputError(f"{folder}: already holds {taken[0]}: remove it, or choose another --out")
-    return make_folder(folder)
 
 
 def unfinished_folder(data: str, folder: Path | None) -> Path:
@@ -65,15 +69,17 @@ def link_newest(folder: Path) -> list[str]:
     for name in (MODEL_NAME, BAGS):
         link, target = Path(name), folder / name
         if link.is_symlink() and link.readlink().parent.parent == _RUNS:
-            link.unlink()  # even with no target now: an earlier run's test bags may be this run's training bags
+            # Even with no target now: an earlier run's test bags may be this run's training bags.
+            link.unlink(missing_ok=True)
         if link.exists() or link.is_symlink():
             warnings.warn(
                 f"{name} here is not a link to a run, so it was left alone: this run is in {folder}",
                 stacklevel=1,
             )
         elif target.exists():
-            link.symlink_to(target)
-            linked.append(name)
+            with suppress(FileExistsError):  # a run that ended at the same moment has taken it
+                link.symlink_to(target)
+                linked.append(name)
     return linked
 
 

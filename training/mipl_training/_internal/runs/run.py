@@ -1,118 +1,164 @@
 """One training run, from bags to a finished folder."""
 
-import hashlib
 import shlex
 import time
+from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
 from tqdm import tqdm
 
 from mipl_runtime._internal.answers import answer, write_results
-from mipl_runtime._internal.bags import Bags
-from mipl_runtime._internal.base import InputError, say
+from mipl_runtime._internal.base import InputError, naming, say
 from mipl_runtime._internal.model import calibration_scores
 from mipl_training._internal.datasets import Parts
-from mipl_training._internal.fitting import Checkpoint, Trainer, finished_checkpoint, load_checkpoint
-from mipl_training._internal.methods import Settings, option_name
+from mipl_training._internal.fitting import (
+    Checkpoint,
+    Route,
+    Routes,
+    Trainer,
+    finished_checkpoint,
+    load_checkpoint,
+    needing_memory,
+)
+from mipl_training._internal.methods import AttentionSettings
 from mipl_training._internal.runs import folder as run_folder
 from mipl_training._internal.runs import metrics
+from mipl_training._internal.runs.identity import fingerprint
+from mipl_training._internal.runs.start import Start
 from mipl_training._internal.steps import Ranks
 
 _SAVE_SECONDS = 1.0  # a kill costs at most this much work, or one epoch
 
 
-def fingerprint(bags: Bags, *, labels: bool = False) -> str:
-    """Of everything about the bags that training sees, and on request of their true labels."""
-    digest = hashlib.sha256(repr((bags.instances.shape, bags.class_names())).encode())
-    digest.update(bags.store.identity())
-    for array in (bags.offsets, bags.candidates, bags.groups, bags.labels if labels else None):
-        if array is not None:
-            digest.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
-    return digest.hexdigest()
+class Finished(NamedTuple):
+    scores: metrics.Scores  # of the test bags
+    seconds: float
 
 
-def start_trainer(training: Bags, settings: Settings, device: torch.device, ranks: Ranks) -> Trainer:
-    _check_alike(ranks, training, settings, 0)
-    return Trainer(training, settings, device, ranks)
+class Run:
+    """Every rank makes one, and they agree on a route. The first then calls `complete`, the others `assist`."""
 
-
-def resume_trainer(
-    folder: Path, training: Bags, chosen: dict[str, Any], device: torch.device, ranks: Ranks
-) -> Trainer:
-    """The run keeps the settings that it started with. `chosen` may repeat them, but not change them."""
-    stopped = load_checkpoint(folder / run_folder.UNFINISHED)
-    progress = stopped.progress or {}
-    if progress.get("bags") != fingerprint(training):
-        raise InputError(
-            f"{folder}: this run started on other bags: give the same data, --split, --test and --calibrate"
+    def __init__(self, data: str, parts: Parts, start: Start, device: str, ranks: Ranks) -> None:
+        self._data, self._parts, self._start, self._ranks = data, parts, start, ranks
+        self._bags = fingerprint(parts.training)
+        self._route_by_epoch: list[str] = []
+        ranks.check_alike(
+            bags=self._bags,
+            settings=start.settings,
+            device=device,
+            init=start.init_record and start.init_record["sha256"],
+            progress=start.stopped and start.stopped.progress and len(start.stopped.progress["losses"]),
         )
-    started = asdict(stopped.model.settings) | {"device": progress["device"]}
-    for name, value in (chosen | {"device": device.type}).items():
-        if name not in started:
-            raise InputError(f"{folder}: {started['method']} has no {option_name(name)}")
-        if started[name] != value:
-            raise InputError(f"{folder}: this run started with {name} {started[name]}, not {value}")
-    _check_alike(ranks, training, stopped.model.settings, len(progress["losses"]))
-    trainer = Trainer(training, stopped.model.settings, device, ranks)
-    trainer.restore(stopped.model.state_dict(), progress)
-    return trainer
+        self._routes = Routes(device, [(parts.training, start.settings)], ranks)
 
+    def announce(self, split: str) -> None:
+        """One line says what runs, and what was passed over. Others say what may surprise."""
+        settings, initial, stopped, _ = self._start
+        training, routes = self._parts.training, self._routes
+        where = routes.where() + (f", {self._ranks.size} ranks," if self._ranks.size > 1 else "")
+        bags = f"{len(training):,} bags of {self._data}, split {split}"
+        say(f"training {settings.method} on {where} with {bags}{routes.excuses()}")
+        if isinstance(settings, AttentionSettings) and settings.encoder == "image":
+            say("instances are taken as 28 x 28 images; if they are not, give --encoder features")
+        if initial is not None and initial.classes != training.class_names():
+            say("the bags have other classes than --init's model, so only its encoder and attention are kept")
+        if stopped and stopped.progress and stopped.progress["device"] != routes.current.device.type:
+            say(f"this run stopped on {stopped.progress['device']}, so from here on it draws other noise")
 
-def complete_run(trainer: Trainer, parts: Parts, folder: Path, record: dict[str, Any]) -> metrics.Scores:
-    """Train to the last epoch, fill the folder, and return the test scores. `record` opens metrics.json."""
-    training, test, calibration = parts
-    try:
-        _train(trainer, training, folder / run_folder.UNFINISHED)
-    except KeyboardInterrupt:
-        say(f"stopped: to go on, repeat the command with --resume --out {shlex.quote(str(folder))}")
-        raise
-    checkpoint = finished_checkpoint(trainer.model, training)
-    if calibration is not None:
-        probabilities = answer(checkpoint.predict, calibration).prediction.probabilities
-        checkpoint = replace(checkpoint, calibration=calibration_scores(probabilities, calibration))
-    checkpoint.save(folder / run_folder.MODEL_NAME)
+    def assist(self) -> None:
+        self._routes.run(lambda route: self._trainer(route).run())
 
-    columns = answer(checkpoint.predict, training).columns(checkpoint.classes)
-    write_results(folder / run_folder.DISAMBIGUATION, columns, checkpoint.classes)
-    if doubted := int(columns["doubted"].sum()):
-        say(f"the model believes no candidate of {doubted:,} training bags: see {run_folder.DISAMBIGUATION}")
-    scores: metrics.Scores = dict.fromkeys(metrics.SCORE_NAMES)
-    if test is not None:
-        test.save(folder / run_folder.BAGS)
-        scores = metrics.score_predictions(answer(checkpoint.predict, test).prediction.probabilities, test)
-    record = record | {
-        **{f"{name}_bags": len(bags or ()) for name, bags in parts._asdict().items()},
-        **scores,
-        "seconds": trainer.seconds,
-        "settings": asdict(trainer.settings),
-        "losses": trainer.losses,
-    }
-    run_folder.write_json(folder / run_folder.METRICS, record)
-    (folder / run_folder.UNFINISHED).unlink()
-    return scores
+    def complete(self, folder: Path, record: dict[str, Any]) -> Finished:
+        """Train to the last epoch and fill the folder. `record` opens metrics.json."""
+        unfinished, first_route = folder / run_folder.UNFINISHED, self._routes.current
 
+        def attempt(route: Route) -> Finished:
+            if route != first_route:
+                say(f"going on with {self._routes.where()}")
+                if unfinished.exists():
+                    self._start = self._start._replace(stopped=load_checkpoint(unfinished))
+            trainer = self._trainer(route)
+            self._train(trainer, route, unfinished)
+            with needing_memory("to score the model"):
+                return self._write_results(trainer, folder, record)
 
-def _check_alike(ranks: Ranks, training: Bags, settings: Settings, epoch: int) -> None:
-    if ranks.size > 1:
-        ranks.check_alike(bags=fingerprint(training), settings=settings, progress=epoch)
+        try:
+            finished = self._routes.run(attempt)
+        except KeyboardInterrupt:
+            if unfinished.exists():
+                say(f"stopped: to go on, repeat the command with --resume --out {shlex.quote(str(folder))}")
+            raise
+        except InputError:
+            if not self._route_by_epoch:  # nothing is lost, and the remedy, another setting, needs a new run
+                unfinished.unlink(missing_ok=True)
+            raise
+        unfinished.unlink()
+        return finished
 
+    def _trainer(self, route: Route) -> Trainer:
+        settings, initial, stopped, _ = self._start
+        with naming(self._data):
+            trainer = Trainer(
+                self._parts.training, settings, route.device, self._ranks, capture=route.captured
+            )
+        if stopped is not None:
+            progress = stopped.progress or {}
+            trainer.restore(stopped.model.state_dict(), progress)
+            # Version 1 recorded only the device.
+            self._route_by_epoch = list(progress.get("routes", [progress["device"]] * trainer.epoch))
+        elif initial is not None:
+            trainer.start_from(initial)
+        return trainer
 
-def _train(trainer: Trainer, training: Bags, path: Path) -> None:
-    bags = fingerprint(training)
+    def _train(self, trainer: Trainer, route: Route, path: Path) -> None:
+        def save() -> float:
+            of_run = {"bags": self._bags, "routes": self._route_by_epoch, "init": self._start.init_record}
+            classes = self._parts.training.class_names()
+            Checkpoint(trainer.model, classes, progress=trainer.progress() | of_run).save(path)
+            return time.monotonic()
 
-    def save() -> float:
-        progress = trainer.progress() | {"bags": bags, "device": trainer.model.device.type}
-        Checkpoint(trainer.model, training.class_names(), progress=progress).save(path)
-        return time.monotonic()
+        saved = save()
+        with tqdm(total=trainer.settings.epochs, initial=trainer.epoch, unit="epoch", mininterval=0.5) as bar:
+            while not trainer.finished:
+                trainer.start_epoch()
+                bar.set_postfix(loss=f"{trainer.finish_epoch():.3f}", refresh=False)
+                bar.update()
+                self._route_by_epoch.append(route.name)
+                if time.monotonic() - saved > _SAVE_SECONDS:
+                    saved = save()
 
-    saved = save()
-    with tqdm(total=trainer.settings.epochs, initial=trainer.epoch, unit="epoch", mininterval=0.5) as bar:
-        while not trainer.finished:
-            trainer.start_epoch()
-            bar.set_postfix(loss=f"{trainer.finish_epoch():.3f}", refresh=False)
-            bar.update()
-            if time.monotonic() - saved > _SAVE_SECONDS:
-                saved = save()
+    def _write_results(self, trainer: Trainer, folder: Path, record: dict[str, Any]) -> Finished:
+        training, test, calibration = self._parts
+        checkpoint = finished_checkpoint(trainer.model, training)
+        if calibration is not None:
+            probabilities = answer(checkpoint.predict, calibration).prediction.probabilities
+            checkpoint = replace(checkpoint, calibration=calibration_scores(probabilities, calibration))
+        checkpoint.save(folder / run_folder.MODEL_NAME)
+
+        columns = answer(checkpoint.predict, training).columns(checkpoint.classes)
+        write_results(folder / run_folder.DISAMBIGUATION, columns, checkpoint.classes)
+        if doubted := int(columns["doubted"].sum()):
+            say(
+                f"the model believes no candidate of {doubted:,} training bags: see {run_folder.DISAMBIGUATION}"
+            )
+        scores: metrics.Scores = dict.fromkeys(metrics.SCORE_NAMES)
+        if test is not None:
+            test.save(folder / run_folder.BAGS)
+            scores = metrics.score_predictions(
+                answer(checkpoint.predict, test).prediction.probabilities, test
+            )
+        record = record | {
+            **self._routes.record(),
+            "epochs_by_route": Counter(self._route_by_epoch),
+            "ranks": self._ranks.size,
+            "init": self._start.init_record,
+            **{f"{name}_bags": len(bags or ()) for name, bags in self._parts._asdict().items()},
+            **scores,
+            "seconds": trainer.seconds,
+            "settings": asdict(trainer.settings),
+            "losses": trainer.losses,
+        }
+        run_folder.write_json(folder / run_folder.METRICS, record)
+        return Finished(scores, trainer.seconds)
