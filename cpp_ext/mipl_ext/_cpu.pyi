@@ -1,7 +1,21 @@
 """The CPU kernels. The pooling functions trust their addresses: only `mipl_ext.ops` may call them."""
 
+from collections.abc import Callable
+from typing import Any, Generic, TypeAlias, TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
+
+# A text is `bytes`: UTF-8 strings, each ended by a zero.
+_Entries: TypeAlias = dict[str, NDArray[Any] | bytes]
+_Floats = TypeVar("_Floats")
+_Indices = TypeVar("_Indices")
+
+def available_threads() -> int:
+    """The least of the cores that this process may run on, its CPU quota and OMP_NUM_THREADS."""
+
+def cpu_quota(root: str = "") -> int:
+    """The whole cores that the process's control groups allow, or 0 for no limit. `root` stands for /."""
 
 def instruction_sets() -> list[str]:
     """The sets that this CPU runs, widest first. The first is the default."""
@@ -53,16 +67,29 @@ def pool_backward(
 ) -> None:
     """Fill `grad_values` and `grad_scores`. A `grad_weights` of 0 stands for zeros."""
 
+def parse_model_file(content: bytes, /) -> _Entries:
+    """The entries of a model.mipl, by the C library's reader. Raise ValueError for a file that is not sound."""
+
+def serialise_model_file(entries: _Entries, /) -> bytes: ...
+def check_coverage(entries: _Entries, device: str, *, may_widen: bool) -> None:
+    """Raise NotCoveredError unless the device's kernels cover this "architecture.*" and "precision".
+
+    A CPU covers an fp16 model only if it `may_widen` it, and compute in fp32.
+    """
+
+class Results(Generic[_Floats, _Indices]):
+    probabilities: _Floats  # [B, k]
+    labels: _Indices  # [B]
+    posterior: _Floats | None  # [B, k]
+    attention: _Floats | None  # [N, H]
+
+_HostResults: TypeAlias = Results[NDArray[np.float32], NDArray[np.int64]]
+
 class Model:
     """The fused forward pass. One model may be called from several threads at once."""
 
     def __init__(
-        self,
-        weights: dict[str, NDArray[np.float32]],
-        *,
-        standardize: bool,
-        max_instances: int,
-        threads: int = 0,
+        self, weights: dict[str, NDArray[Any]], *, standardize: bool, max_instances: int, threads: int = 0
     ) -> None: ...
     def predict(
         self,
@@ -71,7 +98,15 @@ class Model:
         candidates: NDArray[np.bool_] | None,
         attention: bool,
         /,
-    ) -> tuple[
-        NDArray[np.float32], NDArray[np.int64], NDArray[np.float32] | None, NDArray[np.float32] | None
-    ]:
-        """Return probabilities [B, k], labels [B], posterior [B, k] and attention [N, H]."""
+    ) -> _HostResults:
+        """Raise TypeError for an array that needs converting, and BagError or ValueError for bad input."""
+
+    def predict_pieces(
+        self,
+        read: Callable[[int, int], NDArray[np.float32]],
+        rows: int,
+        candidates: NDArray[np.bool_] | None,
+        attention: bool,
+        /,
+    ) -> _HostResults:
+        """As `predict`, for one bag of `rows` instances. `read(first_row, count)` may be asked for each twice."""

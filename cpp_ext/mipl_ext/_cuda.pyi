@@ -3,10 +3,13 @@
 The pooling functions trust their addresses: only `mipl_ext.ops` may call them.
 """
 
+from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from mipl_ext._cpu import Results, _HostResults
 
 # The leading arguments of the CPU's pooling functions, from `values` to `temperature`.
 _Problem: TypeAlias = tuple[int, int, int, bool, int, int, int, int, int, bool, float]
@@ -68,7 +71,7 @@ class Model:
         precision: str,
         max_instances: int,
     ) -> None:
-        """Raise NotImplementedError for a model that does not fit on chip, RuntimeError without a GPU."""
+        """Raise NotCoveredError for a model that does not fit on chip, RuntimeError without a GPU."""
 
     def predict(
         self,
@@ -77,10 +80,18 @@ class Model:
         candidates: NDArray[np.bool_] | None,
         attention: bool,
         /,
-    ) -> tuple[
-        NDArray[np.float32], NDArray[np.int64], NDArray[np.float32] | None, NDArray[np.float32] | None
-    ]:
-        """Return probabilities [B, k], labels [B], posterior [B, k] and attention [N, H]."""
+    ) -> _HostResults:
+        """As `_cpu.Model.predict`."""
+
+    def predict_pieces(
+        self,
+        read: Callable[[int, int], NDArray[np.float32]],
+        rows: int,
+        candidates: NDArray[np.bool_] | None,
+        attention: bool,
+        /,
+    ) -> _HostResults:
+        """As `_cpu.Model.predict_pieces`."""
 
     def predict_device(
         self,
@@ -90,7 +101,7 @@ class Model:
         attention: bool,
         stream: int,
         /,
-    ) -> tuple[DeviceArray, DeviceArray, DeviceArray | None, DeviceArray | None]:
+    ) -> Results[DeviceArray, DeviceArray]:
         """As `predict`, with the same errors, for arrays on the model's GPU.
 
         It runs on `stream` (a handle; 0 is the default stream), after the producers' work, and waits for it.

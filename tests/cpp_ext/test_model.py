@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mipl_ext._cpu import Model
+from mipl_ext.errors import BagError
 from tests.cpp_ext.forward_reference import (
     SHAPES,
     SLIDE_SHAPE,
@@ -139,7 +140,7 @@ class TestEveryInstructionSet:
         for position in [0, 77, 3000, instances.size - 100, instances.size - 1]:
             faulty = instances.copy()
             faulty.flat[position] = fault
-            with pytest.raises(ValueError, match="NaN or infinity"):
+            with pytest.raises(ValueError, match=r"has (NaN|infinity) in instance"):
                 model.predict(faulty, offsets, None, False)
 
     @pytest.mark.parametrize("size", [3, 200])
@@ -180,3 +181,48 @@ def test_extras_come_only_when_asked_and_change_nothing():
     assert_identical(
         model.predict(instances, offsets, candidates, False), (probabilities, labels, posterior, None)
     )
+
+
+@pytest.mark.parametrize("shape", ["design", "odd-class-wise", "two-layers"])
+@pytest.mark.parametrize("size", [1, 96, 97, 1300])
+def test_a_bag_read_in_pieces_gives_the_same_bits(shape, size):
+    weights = random_weights(**SHAPES[shape])
+    instances, offsets, candidates = random_bags(weights, [size])
+    asked = []
+
+    def read(first_row, count):
+        asked.append(count)
+        return instances[first_row : first_row + count].copy()
+
+    results = make_model(weights, max_instances=200).predict_pieces(read, size, candidates, True)
+    assert_identical(results, make_model(weights).predict(instances, offsets, candidates, True))
+    assert max(asked) <= 200
+
+
+def test_a_fault_in_a_piece_is_named_by_its_place_in_the_bag():
+    weights = random_weights()
+    instances, _, _ = random_bags(weights, [700])
+    instances[650, 4] = np.nan
+    model = make_model(weights, max_instances=100)
+    with pytest.raises(BagError, match="bag 0 has NaN in instance 650, feature 4"):
+        model.predict_pieces(lambda row, count: instances[row : row + count], 700, None, False)
+    with pytest.raises(ValueError, match="rows that were asked for"):
+        model.predict_pieces(lambda row, count: instances[:5], 700, None, False)
+    with pytest.raises(ZeroDivisionError):
+        model.predict_pieces(lambda row, count: 1 / 0, 700, None, False)
+
+
+@pytest.mark.parametrize(("value", "cause"), [(np.inf, "has infinity in instance 0"), (3e38, "overflows")])
+def test_the_first_of_several_bad_bags_is_named(value, cause):
+    """Threads finish bags in any order, and the longest ones last."""
+    weights = random_weights()
+    weights["input.scale"] = np.full(6, 100, np.float32)
+    random = np.random.default_rng(0)
+    model = make_model(weights, threads=3)
+    for _ in range(20):
+        instances, offsets, _ = random_bags(weights, random.choice([3, 5, 130, 900], 12))
+        bad = random.choice(12, 3, replace=False)
+        instances[offsets[bad]] = value
+        with pytest.raises(BagError, match=cause) as caught:
+            model.predict(instances, offsets, None, False)
+        assert caught.value.bag == bad.min()

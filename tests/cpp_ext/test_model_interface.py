@@ -72,14 +72,14 @@ def test_an_array_that_needs_converting_is_a_type_error(model, name, array):
         ({"instances": INSTANCES[:, :5].copy()}, "width"),
         ({"offsets": OFFSETS[:0]}, r"shape \[B \+ 1\]"),
         ({"offsets": OFFSETS[None]}, r"shape \[B \+ 1\]"),
-        ({"offsets": np.array([1, 2, 5])}, "from 0 to"),
-        ({"offsets": np.array([0, 2, 4])}, "from 0 to"),
-        ({"offsets": np.array([0, 5, 5])}, "increase strictly"),
-        ({"offsets": np.array([0, -1, 5], np.int32)}, "increase strictly"),
-        ({"offsets": np.array([0, 2**63 - 1, 5])}, "increase strictly"),
+        ({"offsets": np.array([1, 2, 5])}, "must start at 0, not at 1"),
+        ({"offsets": np.array([0, 2, 4])}, "end at 4, but there are 5 instances"),
+        ({"offsets": np.array([0, 5, 5])}, "bag 1 is empty"),
+        ({"offsets": np.array([0, -1, 5], np.int32)}, "bag 0 has offsets that fall from 0 to -1"),
+        ({"offsets": np.array([0, 2**63 - 1, 5])}, "bag 1 has offsets that fall"),
         ({"candidates": CANDIDATES[:1]}, r"shape \[B, k\]"),
         ({"candidates": CANDIDATES.ravel()}, r"shape \[B, k\]"),
-        ({"candidates": CANDIDATES & [[True], [False]]}, "candidate set is empty"),
+        ({"candidates": CANDIDATES & [[True], [False]]}, "bag 1 has an empty candidate set"),
     ],
 )
 def test_bad_input_is_a_value_error(model, change, message):
@@ -96,7 +96,8 @@ def test_bad_input_is_a_value_error(model, change, message):
         ("posterior.0.weight", np.ones((64, 14), "f4"), r"has shape \[64, 14\], expected \[any, 135\]"),
         ("attention.score.weight", np.ones((2, 64), "f4"), "must have one row, or one for each class"),
         ("input.mean", np.ones(0, "f4"), "is empty"),
-        ("input.scale", np.ones(6), "must be a C-contiguous float32 array"),
+        ("input.scale", np.ones(6), "must be float32, not float64"),
+        ("input.scale", np.ones(12, "f4")[::2], "must be a C-contiguous array"),
         ("input.scale", np.full(6, np.inf, "f4"), "is not finite"),
         ("temperature", np.array(0, "f4"), "must be positive"),
     ],
@@ -211,7 +212,7 @@ class TestInAFreshProcess:
                     os._exit(len(os.listdir("/proc/self/task")))
                 print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
         """)
-        cores = min(2, len(os.sched_getaffinity(0)))
+        cores = min(2, len(os.sched_getaffinity(0)), _cpu.cpu_quota() or 2)
         assert list(map(int, output.split())) == [cores, 1, 1, 1, *[cores] * 7]
 
     @pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="the sanitizer holds freed memory")

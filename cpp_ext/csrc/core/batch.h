@@ -25,11 +25,4 @@ struct Batch {
     float* attention;           // out [N, H], or null
 };
 
-// The faults that only a pass over the data reveals, so that kernels look for them as they go.
-inline constexpr const char* kOffsetsDoNotSpan = "offsets must run from 0 to the instance count";
-inline constexpr const char* kOffsetsDoNotRise = "offsets must increase strictly, with no empty bag";
-inline constexpr const char* kEmptyCandidateSet = "a candidate set is empty";
-inline constexpr const char* kInstancesNotFinite = "instances hold NaN or infinity";
-inline constexpr const char* kResultNotFinite = "the result is not finite: the instances overflow the model";
-
 }  // namespace mipl

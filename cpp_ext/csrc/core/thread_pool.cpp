@@ -1,17 +1,14 @@
 #include "core/thread_pool.h"
 
 #include <pthread.h>
-#include <sched.h>
+#include <signal.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <cstdlib>
-#include <cstring>
 #include <exception>
 #include <mutex>
-#include <system_error>
 #include <thread>
 
 namespace mipl {
@@ -27,6 +24,8 @@ bool spin_until(const Condition& holds) {
         if (std::chrono::steady_clock::now() > deadline) return false;
 #if defined(__x86_64__)
         __builtin_ia32_pause();
+#elif defined(__aarch64__)
+        asm volatile("yield");
 #endif
     }
     return true;
@@ -34,15 +33,15 @@ bool spin_until(const Condition& holds) {
 
 struct Job {
     int64_t tasks;
-    void (*call)(const void*, int64_t);
+    detail::Call call;
     const void* body;
     std::atomic<int64_t> next{0};
     std::atomic<bool> failed{false};
     std::exception_ptr error{};
 
-    void drain() noexcept {
+    void drain(int seat) noexcept {
         try {
-            for (int64_t task = next++; task < tasks; task = next++) call(body, task);
+            for (int64_t task = next++; task < tasks; task = next++) call(body, task, seat);
         } catch (...) {
             next = tasks;
             if (!failed.exchange(true)) error = std::current_exception();
@@ -55,7 +54,7 @@ struct Job {
 class Pool {
 public:
     void run(Job& job, int helpers) {
-        if (busy_.exchange(true)) return job.drain();
+        if (busy_.exchange(true)) return job.drain(0);
         grow(helpers);
         job_ = &job;
         {
@@ -64,7 +63,7 @@ public:
         }
         for (int i = 0; i < helpers; ++i) offered_.notify_one();
 
-        job.drain();
+        job.drain(0);
 
         seats_ = 0;
         const auto all_left = [this] { return inside_ == 0; };
@@ -77,11 +76,17 @@ public:
 
 private:
     void grow(int workers) {
+        if (workers_ >= workers) return;
+        // Workers inherit a mask that blocks every signal, so the program's handlers run on its own threads.
+        sigset_t all, previous;
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &previous);
         try {
             for (; workers_ < workers; ++workers_) std::thread([this] { work(); }).detach();
-        } catch (const std::system_error&) {
-            // At the process's thread limit, the threads that exist do the work.
+        } catch (const std::exception&) {
+            // At the process's limit of threads or memory, the threads that exist do the work.
         }
+        pthread_sigmask(SIG_SETMASK, &previous, nullptr);
     }
 
     [[noreturn]] void work() {
@@ -94,7 +99,7 @@ private:
                 continue;
             }
             ++inside_;  // before taking a seat, so that the caller cannot miss a seated worker
-            if (seats_-- > 0) job_->drain();
+            if (const int seat = seats_--; seat > 0) job_->drain(seat);
             if (--inside_ == 0) {
                 const std::lock_guard lock(mutex_);
                 left_.notify_one();
@@ -113,39 +118,22 @@ private:
 
 // Never destroyed, since its workers outlive main(). A forked child has none of those workers and may have
 // inherited a held mutex, so it abandons its copy for a new pool.
-Pool* pool = [] {
-    pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
-    return new Pool;
-}();
-
-int available_cores() {
-#ifdef __linux__
-    cpu_set_t cores;
-    if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-#endif
-    return std::max<int>(1, std::thread::hardware_concurrency());
+Pool& pool() {
+    static Pool* current = [] {
+        pthread_atfork(nullptr, nullptr, [] { current = new Pool; });
+        return new Pool;
+    }();
+    return *current;
 }
 
-// Not positive unless OMP_NUM_THREADS is a positive number, or a list that starts with one.
-long requested_threads() {
-    const char* text = std::getenv("OMP_NUM_THREADS");
-    if (!text) return 0;
-    char* end = nullptr;
-    const long count = std::strtol(text, &end, 10);
-    const char next = end[std::strspn(end, " \t")];
-    return next == '\0' || next == ',' ? count : 0;
-}
+// Made at load, so that no fork finds it half made. Only another global's constructor can come earlier.
+[[maybe_unused]] const Pool& first_pool = pool();
 
 }  // namespace
 
-int available_threads() {
-    const long requested = requested_threads(), cores = available_cores();
-    return static_cast<int>(requested > 0 ? std::min(requested, cores) : cores);
-}
-
-void detail::run_on_pool(int64_t tasks, int threads, void (*call)(const void*, int64_t), const void* body) {
+void detail::run_on_pool(int64_t tasks, int threads, Call call, const void* body) {
     Job job{tasks, call, body};
-    pool->run(job, static_cast<int>(std::min<int64_t>(tasks, threads)) - 1);
+    pool().run(job, static_cast<int>(std::min<int64_t>(tasks, threads)) - 1);
     if (job.error) std::rethrow_exception(job.error);
 }
 

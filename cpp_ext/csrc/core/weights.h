@@ -4,6 +4,9 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/batch.h"
+#include "core/entries.h"
+
 namespace mipl {
 
 // y = weight x + bias
@@ -32,6 +35,11 @@ struct Weights {
     int64_t heads() const { return attention_score.outputs; }           // H: 1, or k
     int64_t classes() const { return classifier.outputs; }              // k
     bool class_wise() const { return heads() > 1; }
+    ModelSizes sizes() const { return {features(), classes(), heads()}; }
 };
+
+// Copies them. Throws std::invalid_argument, naming the entry, for one that is missing, unknown, not finite, or of
+// a type or shape that does not fit the others.
+Weights read_weights(const Entries& entries);
 
 }  // namespace mipl

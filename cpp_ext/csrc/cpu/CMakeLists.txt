@@ -1,4 +1,4 @@
-add_part(mipl_cpu instruction_set.cpp model.cpp packed_layer.cpp pooling.cpp)
+add_part(mipl_cpu instruction_set.cpp model.cpp network.cpp packed_layer.cpp pooling.cpp)
 target_link_libraries(mipl_cpu PUBLIC mipl_core)
 
 # Compiles the kernels for one instruction set; the remaining arguments are its flags.

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
-#include <stdexcept>
+#include <utility>
 
+#include "core/checks.h"
+#include "core/errors.h"
 #include "core/thread_pool.h"
 #include "cpu/partition.h"
 #include "cpu/pooling.h"
@@ -12,18 +13,11 @@
 namespace mipl::cpu {
 namespace {
 
-// Bags of at most this many rows are short: several share a tile, and are finished while it is in the cache.
-constexpr int64_t kTileRows = 96;
 // Costs are in multiply-adds, of which a core does tens of thousands in a microsecond.
 constexpr int64_t kBriefCost = 2'000'000;
 constexpr int64_t kRowOverhead = 2'000;  // the gate, the softmax and the pooling
-
-Linear stack(Linear top, const Linear& bottom) {
-    top.outputs += bottom.outputs;
-    top.weight.insert(top.weight.end(), bottom.weight.begin(), bottom.weight.end());
-    top.bias.insert(top.bias.end(), bottom.bias.begin(), bottom.bias.end());
-    return top;
-}
+constexpr int64_t kPieceBytes = 32 << 20;
+constexpr int64_t kLogitRunRows = 1024;  // a long bag's logits are summed in runs of this many
 
 // Longer bags would unbalance the threads. But bags that are split run one after another, so splitting those
 // with fewer tiles than threads pays only while they are fewer than their tiles.
@@ -32,206 +26,313 @@ int64_t longest_for_one_thread(int64_t batch_rows, int threads) {
     return std::max(batch_rows / (4 * threads), std::min(threads * kTileRows, as_many_tiles_as_bags));
 }
 
-void require_finite(const float* values, int64_t count) {
-    int faults = 0;
-    for (int64_t i = 0; i < count; ++i) faults |= !std::isfinite(values[i]);
-    if (faults) throw std::invalid_argument(kResultNotFinite);
+int64_t longest_bag(const Batch& batch) {
+    int64_t longest = 0;
+    for (int64_t bag = 0; bag < batch.bags; ++bag) {
+        longest = std::max(longest, batch.offsets[bag + 1] - batch.offsets[bag]);
+    }
+    return longest;
+}
+
+// Calls body(first_row, rows, seat) for each run of `step` rows.
+template <class Body>
+void for_each_run(int64_t rows, int64_t step, size_t threads, const Body& body) {
+    parallel_for_seats(divide_up(rows, step), static_cast<int>(threads), [&](int64_t run, int seat) {
+        body(run * step, std::min(step, rows - run * step), seat);
+    });
+}
+
+void throw_on_overflow(const Batch& batch) {
+    const int64_t bag = std::find(batch.labels, batch.labels + batch.bags, kOverflowed) - batch.labels;
+    if (bag < batch.bags) throw overflow(bag);
 }
 
 }  // namespace
 
-// Each thread has one, which every model shares.
-struct Model::Workspace {
-    Buffer scaled, inner, hidden, gate_inputs, gates, scores, weights, instance_logits;  // for a tile's rows
-    Buffer pooled, logits, scratch, joined, posterior_hidden, posterior_logits;          // for its bags
-    Buffer long_hidden, long_sums;
+struct Model::Seat {
+    Buffer tile_memory, long_bag_memory;
+    Tile tile;
 };
 
-Model::Workspace& Model::workspace() {
-    thread_local Workspace workspace;
-    return workspace;
-}
+// A bag of more rows than a tile. No weight is known until every score is, so a first pass keeps each instance's
+// scores and logits, which are few. Only a shared head's posterior needs the activations again.
+struct Model::LongBag {
+    int64_t rows;
+    float* scores;           // [rows, H]
+    float* instance_logits;  // [rows, k]
+    float* hidden;           // [rows, l], or null if they are not kept
+    float* weights;          // [rows, H]
+    float* logit_sums;       // [runs, k], and the bag's logits in the end
+    float* hidden_sums;      // [tiles, l], likewise
+};
 
 Model::Model(const Kernels& kernels, const Weights& weights, bool standardize, int64_t max_instances, int threads)
-    : kernels_(kernels),
-      sizes_{weights.features(), weights.classes(), weights.heads()},
-      mean_(weights.mean),
-      scale_(weights.scale),
-      gate_(kernels, stack(weights.attention_tanh, weights.attention_sigmoid), Input::after_relu, Activation::none),
-      score_(kernels, weights.attention_score, Input::any, Activation::none),
-      classifier_(kernels, weights.classifier, Input::any, Activation::none),
-      posterior_hidden_(kernels, weights.posterior_hidden, Input::any, Activation::relu),
-      posterior_output_(kernels, weights.posterior_output, Input::after_relu, Activation::none),
-      temperature_(weights.temperature),
-      standardize_(standardize),
+    : mipl::Model(weights.sizes()),
+      network_(kernels, weights, standardize),
       max_instances_(max_instances),
-      threads_(threads == 0 ? available_threads() : threads),
-      row_cost_(kRowOverhead + gate_.inputs() * gate_.outputs()) {
-    if (max_instances < 1) throw std::invalid_argument("max_instances must be positive");
-    if (threads < 0) throw std::invalid_argument("threads must not be negative");
-    for (const Linear& layer : weights.encoder) {
-        encoder_.emplace_back(kernels, layer, encoder_.empty() ? Input::any : Input::after_relu, Activation::relu);
-        row_cost_ += layer.inputs * layer.outputs;
-    }
+      threads_(threads == 0 ? available_threads() : threads) {
+    require(max_instances > 0, "max_instances must be positive");
+    require(threads >= 0, "threads must not be negative");
+    const int64_t rows = std::min<int64_t>(max_instances, kPieceBytes / (sizes().features * sizeof(float)));
+    piece_rows_ = std::max<int64_t>(rows / kTileRows, 1) * kTileRows;
 }
 
-bool Model::is_brief(const Batch& batch) const { return batch.rows * row_cost_ < kBriefCost; }
+bool Model::is_brief(int64_t rows) const { return rows * (network_.multiply_adds() + kRowOverhead) < kBriefCost; }
 
-void Model::predict(const Batch& batch) const {
-    const Offsets offsets = batch.offsets;
-    const int threads = is_brief(batch) ? 1 : threads_;
+// Every model shares the calling thread's seats, so a crew lasts only until the thread's next call.
+Model::Crew Model::crew_for(int64_t rows) const {
+    thread_local std::vector<Seat> seats;
+    const size_t threads = is_brief(rows) ? 1 : threads_;
+    if (seats.size() < threads) seats.resize(threads);
+    const Crew crew(seats.data(), threads);
+    for (Seat& seat : crew) seat.tile = network_.place_tile(seat.tile_memory);
+    return crew;
+}
+
+Model::LongBag Model::place_long_bag(int64_t rows, int64_t kept_rows, Seat& seat) const {
+    const int64_t classes = sizes().classes, heads = sizes().heads, hidden = network_.hidden();
+    const int64_t runs = divide_up(rows, kLogitRunRows), tiles = divide_up(rows, kTileRows);
+    float* next = seat.long_bag_memory.reserve((kept_rows + tiles) * hidden + (rows + runs) * classes + 2 * rows * heads);
+    const auto take = [&](int64_t floats) { return std::exchange(next, next + floats); };
+
+    LongBag bag{};
+    bag.rows = rows;
+    if (kept_rows > 0) bag.hidden = take(kept_rows * hidden);
+    bag.hidden_sums = take(tiles * hidden);
+    bag.instance_logits = take(rows * classes);
+    bag.logit_sums = take(runs * classes);
+    bag.scores = take(rows * heads);
+    bag.weights = take(rows * heads);
+    return bag;
+}
+
+void Model::run(const Batch& batch) {
+    try {
+        predict_bags(batch);
+    } catch (const std::invalid_argument&) {
+        check_instances(batch, sizes().features);  // to name the first bad bag, which no one thread knows
+        throw;
+    }
+    throw_on_overflow(batch);
+}
+
+void Model::run(const Batch& bag, const RowSource& source) {
+    // The source is the caller's code, which may itself call a model on this thread: so these seats are apart.
+    std::vector<Seat> seats(threads_);
+    for (Seat& seat : seats) seat.tile = network_.place_tile(seat.tile_memory);
+    predict_long_bag(bag, 0, source, piece_rows_, max_instances_, seats);
+    throw_on_overflow(bag);
+}
+
+void Model::predict_bags(const Batch& batch) const {
+    const Crew crew = crew_for(batch.rows);
+    if (batch.rows <= kTileRows / 2) return predict_short_bags(batch, 0, batch.bags, crew.front().tile);
+
     // A bag that is too long for one thread, or for one thread's share of the budget, gets them all.
+    const int threads = static_cast<int>(crew.size());
     const int64_t budget_share = max_instances_ / threads;
     const int64_t shared_rows =
         std::max(kTileRows, std::min(longest_for_one_thread(batch.rows, threads), budget_share));
 
+    // Any seat may be dealt the longest bag that is not shared, and the caller's holds those that are.
+    const int64_t longest = longest_bag(batch);
+    const auto make_room = [&](Seat& seat, int64_t rows) {
+        if (rows > kTileRows) place_long_bag(rows, pools_hidden(batch) ? std::min(rows, max_instances_) : 0, seat);
+    };
+    make_room(crew.front(), longest);
+    for (Seat& seat : crew.subspan(1)) make_room(seat, std::min(longest, shared_rows));
+
+    const Offsets offsets = batch.offsets;
+    const auto rows_of = [&](int64_t bag) { return offsets[bag + 1] - offsets[bag]; };
+    const auto predict_long = [&](int64_t bag, int64_t budget, Crew its_crew) {
+        const auto in_memory = [&](int64_t, int64_t) { return batch.instances + offsets[bag] * sizes().features; };
+        predict_long_bag(batch, bag, in_memory, rows_of(bag), budget, its_crew);
+    };
+
     const int64_t rows_per_task = std::clamp(batch.rows / (8 * threads), kTileRows / 2, 8 * kTileRows);
     const Partition partition{offsets, batch.bags, rows_per_task};
-    parallel_for(partition.tasks(), threads, [&](int64_t task) {
+    parallel_for_seats(partition.tasks(), threads, [&](int64_t task, int seat) {
         partition.visit(
-            task, kTileRows, [&](int64_t first, int64_t last) { predict_short_bags(batch, first, last); },
+            task, kTileRows,
+            [&](int64_t first, int64_t last) { predict_short_bags(batch, first, last, crew[seat].tile); },
             [&](int64_t bag) {
-                if (offsets[bag + 1] - offsets[bag] <= shared_rows) predict_long_bag(batch, bag, 1, budget_share);
+                if (rows_of(bag) <= shared_rows) predict_long(bag, budget_share, crew.subspan(seat, 1));
             });
     });
+    if (longest <= shared_rows) return;
     for (int64_t bag = 0; bag < batch.bags; ++bag) {
-        if (offsets[bag + 1] - offsets[bag] > shared_rows) predict_long_bag(batch, bag, threads, max_instances_);
+        if (rows_of(bag) > shared_rows) predict_long(bag, max_instances_, crew);
     }
 }
 
-void Model::predict_short_bags(const Batch& batch, int64_t first, int64_t last) const {
-    Workspace& work = workspace();
-    const auto [features, classes, heads] = sizes_;
+// Several short bags share a tile, and are finished while it is in the cache.
+void Model::predict_short_bags(const Batch& batch, int64_t first, int64_t last, const Tile& tile) const {
+    const auto [features, classes, heads] = sizes();
+    const bool class_wise = network_.class_wise();
     while (first < last) {
         const int64_t begin = batch.offsets[first];
-        int64_t offsets[kTileRows + 1] = {}, bags = 0;
+        int64_t offsets[kTileRows + 1], bags = 0;
+        offsets[0] = 0;
         for (; first + bags < last && batch.offsets[first + bags + 1] - begin <= kTileRows; ++bags) {
             offsets[bags + 1] = batch.offsets[first + bags + 1] - begin;
         }
         const int64_t rows = offsets[bags];
 
-        const float* h = encode(batch.instances + begin * features, rows, work.hidden.reserve(rows * hidden()));
-        float* scores = work.scores.reserve(rows * heads);
-        score(h, rows, scores);
+        const float* hidden = network_.encode(batch.instances + begin * features, rows, tile.hidden, tile);
+        network_.score(hidden, rows, tile.scores, tile);
 
         // The weights sum to one, so the classifier's bias may come before the pooling or after it.
-        const float* values = class_wise() ? classifier_(h, rows, work.instance_logits) : h;
-        const int64_t size = class_wise() ? classes : hidden();
-        float* pooled = work.pooled.reserve(bags * size);
-        float* weights = batch.attention ? batch.attention + begin * heads : work.weights.reserve(rows * heads);
-        kernels_.pool_bags(pooling(values, size, scores, offsets, bags, pooled, weights), 0, bags,
-                           work.scratch.reserve(size));
-        const float* logits = class_wise() ? pooled : classifier_(pooled, bags, work.logits);
+        const float* values = class_wise ? network_.classify(hidden, rows, tile.instance_logits) : hidden;
+        const int64_t size = class_wise ? classes : network_.hidden();
+        float* weights = batch.attention ? batch.attention + begin * heads : tile.weights;
+        const PoolForward pooling = network_.pooling(values, size, tile.scores, offsets, bags, tile.pooled, weights);
+        network_.kernels().pool_bags(pooling, 0, bags, tile.scratch);
+        const float* logits = class_wise ? tile.pooled : network_.classify(tile.pooled, bags, tile.logits);
 
-        write_probabilities(batch, first, bags, logits);
-        if (batch.posterior) write_posterior(batch, first, bags, logits, pooled);
+        network_.write_results(batch, first, bags, logits, tile.pooled, tile);
         first += bags;
     }
 }
 
-// No weight is known until every score is. So a first pass keeps each instance's scores and logits, which are
-// few; only a shared head's posterior needs the activations again, and recomputes them if they exceed the budget.
-void Model::predict_long_bag(const Batch& batch, int64_t bag, int threads, int64_t budget) const {
-    Workspace& work = workspace();
-    const int64_t classes = sizes_.classes, heads = sizes_.heads;
-    const int64_t begin = batch.offsets[bag], rows = batch.offsets[bag + 1] - begin, tiles = divide_up(rows, kTileRows);
-    const bool pools_hidden = batch.posterior && !class_wise();
-    float* kept = pools_hidden && rows <= budget ? work.long_hidden.reserve(rows * hidden()) : nullptr;
-    const auto for_each_tile = [&](const auto& body) {
-        parallel_for(tiles, threads, [&](int64_t tile) {
-            body(tile, tile * kTileRows, std::min(kTileRows, rows - tile * kTileRows));
-        });
-    };
-    const auto encode_tile = [&](int64_t row, int64_t count) {
-        float* h = kept ? kept + row * hidden() : workspace().hidden.reserve(count * hidden());
-        return encode(batch.instances + (begin + row) * sizes_.features, count, h);
-    };
+// Activations that the posterior needs are kept if they are within the budget, and otherwise computed again.
+template <class Source>
+void Model::predict_long_bag(const Batch& batch, int64_t index, const Source& source, int64_t piece_rows,
+                             int64_t budget, Crew crew) const {
+    const int64_t begin = batch.offsets[index], rows = batch.offsets[index + 1] - begin;
+    LongBag bag = place_long_bag(rows, pools_hidden(batch) && rows <= budget ? rows : 0, crew.front());
+    if (batch.attention) bag.weights = batch.attention + begin * sizes().heads;
 
-    float* scores = work.scores.reserve(rows * heads);
-    float* instance_logits = work.instance_logits.reserve(rows * classes);
-    for_each_tile([&](int64_t, int64_t row, int64_t count) {
-        const float* h = encode_tile(row, count);
-        score(h, count, scores + row * heads);
-        classifier_(h, count, instance_logits + row * classes);
+    for (int64_t row = 0; row < rows; row += piece_rows) {
+        const int64_t count = std::min(piece_rows, rows - row);
+        score_rows(source(row, count), row, count, bag, crew);
+    }
+    pool_logits(bag, crew);
+    for (int64_t row = 0; pools_hidden(batch) && row < rows; row += piece_rows) {
+        const int64_t count = std::min(piece_rows, rows - row);
+        sum_hidden(bag.hidden ? nullptr : source(row, count), row, count, bag, crew);
+    }
+    finish_long_bag(batch, index, bag, crew.front().tile);
+}
+
+// `instances` are the bag's, from `first_row` on.
+void Model::score_rows(const float* instances, int64_t first_row, int64_t rows, const LongBag& bag, Crew crew) const {
+    for_each_run(rows, kTileRows, crew.size(), [&](int64_t skipped, int64_t count, int seat) {
+        const Tile& tile = crew[seat].tile;
+        const int64_t row = first_row + skipped;
+        float* hidden = bag.hidden ? bag.hidden + row * network_.hidden() : tile.hidden;
+        network_.encode(instances + skipped * sizes().features, count, hidden, tile);
+        network_.score(hidden, count, bag.scores + row * sizes().heads, tile);
+        network_.classify(hidden, count, bag.instance_logits + row * sizes().classes);
     });
-
-    const int64_t offsets[] = {0, rows};
-    float* logits = work.logits.reserve(classes);
-    float* weights = batch.attention ? batch.attention + begin * heads : work.weights.reserve(rows * heads);
-    pool_forward(kernels_, pooling(instance_logits, classes, scores, offsets, 1, logits, weights), threads);
-    write_probabilities(batch, bag, 1, logits);
-
-    float* pooled = logits;
-    if (pools_hidden) {
-        pooled = work.long_sums.reserve(tiles * hidden());
-        for_each_tile([&](int64_t tile, int64_t row, int64_t count) {
-            const float* h = kept ? kept + row * hidden() : encode_tile(row, count);
-            const int64_t tile_offsets[] = {0, count};
-            kernels_.sum_rows(pooling(h, hidden(), nullptr, tile_offsets, 1, nullptr, weights + row), 0, count,
-                              pooled + tile * hidden());
-        });
-        add_partial_sums(pooled, tiles, hidden());
-    }
-    if (batch.posterior) write_posterior(batch, bag, 1, logits, pooled);
 }
 
-const float* Model::encode(const float* instances, int64_t rows, float* hidden) const {
-    Workspace& work = workspace();
-    float* x = work.scaled.reserve(rows * sizes_.features);
-    if (!kernels_.scale_rows(instances, rows, sizes_.features, mean_.data(), scale_.data(), x)) {
-        throw std::invalid_argument(kInstancesNotFinite);
-    }
-    if (encoder_.size() == 2) x = encoder_.front()(x, rows, work.inner);
-    return encoder_.back()(x, rows, hidden);
+void Model::pool_logits(const LongBag& bag, Crew crew) const {
+    const int64_t classes = sizes().classes, offsets[] = {0, bag.rows};
+    const PoolForward pooling =
+        network_.pooling(bag.instance_logits, classes, bag.scores, offsets, 1, nullptr, bag.weights);
+    network_.kernels().weigh_bag(pooling, 0);
+    for_each_run(bag.rows, kLogitRunRows, crew.size(), [&](int64_t row, int64_t count, int) {
+        network_.kernels().sum_rows(pooling, row, row + count, bag.logit_sums + row / kLogitRunRows * classes);
+    });
+    add_partial_sums(bag.logit_sums, divide_up(bag.rows, kLogitRunRows), classes);
 }
 
-void Model::score(const float* hidden, int64_t rows, float* scores) const {
-    Workspace& work = workspace();
-    float* gates = work.gates.reserve(rows * score_.inputs());
-    kernels_.gate(gate_(hidden, rows, work.gate_inputs), rows, score_.inputs(), gates);
-    score_(gates, rows, scores);
+// `first_row` starts a tile. The instances are read only if the activations were not kept.
+void Model::sum_hidden(const float* instances, int64_t first_row, int64_t rows, const LongBag& bag, Crew crew) const {
+    const int64_t width = network_.hidden();
+    for_each_run(rows, kTileRows, crew.size(), [&](int64_t skipped, int64_t count, int seat) {
+        const Tile& tile = crew[seat].tile;
+        const int64_t row = first_row + skipped, offsets[] = {0, count};
+        const float* hidden = bag.hidden
+                                  ? bag.hidden + row * width
+                                  : network_.encode(instances + skipped * sizes().features, count, tile.hidden, tile);
+        const PoolForward pooling = network_.pooling(hidden, width, nullptr, offsets, 1, nullptr, bag.weights + row);
+        network_.kernels().sum_rows(pooling, 0, count, bag.hidden_sums + row / kTileRows * width);
+    });
 }
 
-// `size` counts one row's values over all its heads.
-PoolForward Model::pooling(const float* values, int64_t size, const float* scores, const int64_t* offsets, int64_t bags,
-                           float* pooled, float* weights) const {
-    const PoolInputs inputs{values, scores, {offsets, true}, offsets[bags], bags, sizes_.heads, size / sizes_.heads,
-                            ElementType::float32, standardize_, temperature_};
-    return {inputs, pooled, weights};
+void Model::finish_long_bag(const Batch& batch, int64_t index, const LongBag& bag, const Tile& tile) const {
+    if (pools_hidden(batch)) add_partial_sums(bag.hidden_sums, divide_up(bag.rows, kTileRows), network_.hidden());
+    const float* pooled = pools_hidden(batch) ? bag.hidden_sums : bag.logit_sums;
+    network_.write_results(batch, index, 1, bag.logit_sums, pooled, tile);
 }
 
-void Model::write_probabilities(const Batch& batch, int64_t first, int64_t bags, const float* logits) const {
-    const int64_t classes = sizes_.classes;
-    require_finite(logits, bags * classes);
-    kernels_.softmax_rows(logits, bags, classes, batch.probabilities + first * classes);
-    for (int64_t bag = first; bag < first + bags; ++bag) {
-        const float* row = batch.probabilities + bag * classes;
-        batch.labels[bag] = std::max_element(row, row + classes) - row;
+// Scores each piece as it comes. Instances wait until they fill a tile: the kernels are slow on a few rows, and a
+// bag that ends within one tile must take the short bags' path, to round as it would in a batch.
+class Model::ScoredBag final : public GrowingBag {
+public:
+    ScoredBag(Model& model, bool for_posterior)
+        : GrowingBag(model.sizes(), for_posterior),
+          model_(model),
+          keeps_hidden_(for_posterior && !model.network_.class_wise()) {
+        waiting_.reserve(kTileRows * model.sizes().features);
     }
-}
 
-void Model::write_posterior(const Batch& batch, int64_t first, int64_t bags, const float* logits,
-                            const float* pooled) const {
-    Workspace& work = workspace();
-    const int64_t classes = sizes_.classes, width = posterior_hidden_.inputs(), size = width - classes;
-    const uint8_t* candidates = batch.candidates + first * classes;
+private:
+    void append(const float* instances, int64_t count) override {
+        const int64_t features = model_.sizes().features;
+        if (rows() - scored_ + count > kTileRows) score_waiting();
+        if (count <= kTileRows) {
+            waiting_.insert(waiting_.end(), instances, instances + count * features);
+        } else {
+            score(instances, count);
+        }
+    }
 
-    float* joined = work.joined.reserve(bags * width);
-    for (int64_t bag = 0; bag < bags; ++bag) {
-        float* flags = std::copy_n(pooled + bag * size, size, joined + bag * width);
-        for (int64_t c = 0; c < classes; ++c) flags[c] = candidates[bag * classes + c] != 0;
+    void run(Batch batch) override {
+        if (scored_ == 0) {
+            batch.instances = waiting_.data();
+            return model_.run(batch);
+        }
+        score_waiting();
+        const Crew crew = model_.crew_for(batch.rows);
+        LongBag bag = model_.place_long_bag(batch.rows, 0, crew.front());
+        point_at_kept(bag);
+        if (batch.attention) bag.weights = batch.attention;
+        model_.pool_logits(bag, crew);
+        if (model_.pools_hidden(batch)) model_.sum_hidden(nullptr, 0, batch.rows, bag, crew);
+        model_.finish_long_bag(batch, 0, bag, crew.front().tile);
+        throw_on_overflow(batch);
     }
-    const float* inner = posterior_hidden_(joined, bags, work.posterior_hidden);
-    float* shifted = posterior_output_(inner, bags, work.posterior_logits);
-    for (int64_t at = 0; at < bags * classes; at += classes) {
-        const bool knows_nothing = std::count(candidates + at, candidates + at + classes, 0) == 0;
-        for (int64_t i = at; i < at + classes; ++i) shifted[i] = knows_nothing ? logits[i] : logits[i] + shifted[i];
+
+    void forget() override {
+        waiting_.clear();
+        scored_ = 0;
     }
-    require_finite(shifted, bags * classes);
-    for (int64_t i = 0; i < bags * classes; ++i) {
-        shifted[i] = candidates[i] ? shifted[i] : -std::numeric_limits<float>::infinity();
+
+    void score_waiting() {
+        score(waiting_.data(), rows() - scored_);
+        waiting_.clear();
     }
-    kernels_.softmax_rows(shifted, bags, classes, batch.posterior + first * classes);
+
+    void score(const float* instances, int64_t count) {
+        const auto make_room = [&](std::vector<float>& kept, int64_t width) {
+            kept.resize(std::max<size_t>(kept.size(), (scored_ + count) * width));
+        };
+        make_room(scores_, model_.sizes().heads);
+        make_room(instance_logits_, model_.sizes().classes);
+        if (keeps_hidden_) make_room(hidden_, model_.network_.hidden());
+
+        LongBag bag{};
+        point_at_kept(bag);
+        model_.score_rows(instances, scored_, count, bag, model_.crew_for(count));
+        scored_ += count;
+    }
+
+    void point_at_kept(LongBag& bag) {
+        bag.scores = scores_.data();
+        bag.instance_logits = instance_logits_.data();
+        bag.hidden = keeps_hidden_ ? hidden_.data() : nullptr;
+    }
+
+    Model& model_;
+    bool keeps_hidden_;
+    int64_t scored_ = 0;
+    std::vector<float> waiting_, scores_, instance_logits_, hidden_;
+};
+
+std::unique_ptr<GrowingBag> Model::new_bag(bool for_posterior) {
+    return std::make_unique<ScoredBag>(*this, for_posterior);
 }
 
 }  // namespace mipl::cpu

@@ -2,9 +2,9 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 # These sources need nanobind's settings, so each module compiles them as its own.
-set(shared array_view.cpp predict_call.cpp unpack_weights.cpp)
+set(shared array_view.cpp entries.cpp model_calls.cpp)
 
-nanobind_add_module(_cpu NB_STATIC NOMINSIZE cpu_module.cpp cpu_pooling.cpp ${shared})
+nanobind_add_module(_cpu NB_STATIC NOMINSIZE cpu_module.cpp cpu_pooling.cpp model_file.cpp ${shared})
 target_link_libraries(_cpu PRIVATE mipl_cpu)
 install(TARGETS _cpu LIBRARY DESTINATION mipl_ext)
 

@@ -3,17 +3,21 @@
 namespace mipl {
 namespace {
 
-DType dtype_of(const Py_buffer& buffer) {
+std::optional<EntryType> dtype_of(const Py_buffer& buffer) {
     const char* format = buffer.format;
     // NumPy puts a prefix before the letter for a foreign byte order or a misaligned array.
-    if (format[0] == '\0' || format[1] != '\0') return DType::other;
+    if (format[0] == '\0' || format[1] != '\0') return {};
     switch (format[0]) {
-        case 'f': return DType::float32;
-        case '?': return DType::boolean;
+        case '?': return EntryType::boolean;
+        case 'b': return EntryType::int8;
+        case 'B': return EntryType::uint8;
         case 'i':
         case 'l':
-        case 'q': return buffer.itemsize == 8 ? DType::int64 : DType::int32;
-        default: return DType::other;
+        case 'q': return buffer.itemsize == 8 ? EntryType::int64 : EntryType::int32;
+        case 'e': return EntryType::float16;
+        case 'f': return EntryType::float32;
+        case 'd': return EntryType::float64;
+        default: return {};
     }
 }
 

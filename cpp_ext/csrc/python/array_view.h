@@ -4,16 +4,17 @@
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
+#include <optional>
+
+#include "core/entries.h"
 
 namespace mipl {
-
-enum class DType { float32, int32, int64, boolean, other };
 
 // Construct and destroy it with the GIL held. In between, the memory can be neither freed nor resized.
 class ArrayView {
 public:
     ArrayView() = default;
-    // The dtype is `other` unless `array` is C-contiguous, aligned and in the machine's byte order.
+    // It has no dtype unless `array` is C-contiguous, aligned and in the machine's byte order.
     explicit ArrayView(nanobind::handle array) { open(array); }
     ArrayView(const ArrayView&) = delete;
     ArrayView& operator=(const ArrayView&) = delete;
@@ -21,9 +22,10 @@ public:
 
     void open(nanobind::handle array);
 
-    DType dtype() const { return dtype_; }
+    std::optional<EntryType> dtype() const { return dtype_; }
     int rank() const { return buffer_.ndim; }
     int64_t size(int axis) const { return buffer_.shape[axis]; }
+    std::span<const std::byte> bytes() const { return {data<std::byte>(), static_cast<size_t>(buffer_.len)}; }
     template <class T>
     T* data() const {
         return static_cast<T*>(buffer_.buf);
@@ -31,7 +33,7 @@ public:
 
 private:
     Py_buffer buffer_{};
-    DType dtype_ = DType::other;
+    std::optional<EntryType> dtype_;
 };
 
 }  // namespace mipl

@@ -3,6 +3,10 @@
 
 #include <nanobind/nanobind.h>
 
+namespace mipl {
+void bind_model_file(nanobind::module_& module);
+}
+
 namespace mipl::cpu {
 void bind_pooling(nanobind::module_& module);
 }

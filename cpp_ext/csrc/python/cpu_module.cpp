@@ -5,11 +5,12 @@
 
 #include <optional>
 
+#include "core/cores.h"
 #include "cpu/instruction_set.h"
 #include "cpu/model.h"
 #include "python/bindings.h"
-#include "python/predict_call.h"
-#include "python/unpack_weights.h"
+#include "python/entries.h"
+#include "python/model_calls.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -18,18 +19,22 @@ namespace mipl::cpu {
 namespace {
 
 void construct(Model* model, const nb::dict& weights, bool standardize, int64_t max_instances, int threads) {
-    new (model) Model(active_kernels(), unpack_weights(weights), standardize, max_instances, threads);
+    new (model) Model(active_kernels(), read_weights(BorrowedEntries(weights)), standardize, max_instances, threads);
 }
 
-nb::tuple predict(const Model& model, nb::handle instances, nb::handle offsets, nb::handle candidates, bool attention) {
-    const PredictCall call(model.sizes(), instances, offsets, candidates, attention);
+nb::object predict(Model& model, nb::handle instances, nb::handle offsets, nb::handle candidates, bool attention) {
+    PredictCall call(model.sizes(), instances, offsets, candidates, attention);
     {
         // Winning the GIL back from a busy thread takes milliseconds, which a call of microseconds must not risk.
         std::optional<nb::gil_scoped_release> release;
-        if (!model.is_brief(call.batch())) release.emplace();
+        if (!model.is_brief(call.batch().rows)) release.emplace();
         model.predict(call.batch());
     }
-    return call.result();
+    return call.take_results();
+}
+
+nb::object predict_pieces(Model& model, nb::handle read, int64_t rows, nb::handle candidates, bool attention) {
+    return predict_in_pieces(model, read, rows, candidates, attention);
 }
 
 }  // namespace
@@ -40,10 +45,15 @@ NB_MODULE(_cpu, module) {
     using namespace mipl::cpu;
     module.def("instruction_sets", instruction_sets);
     module.def("use_instruction_set", use_instruction_set, "name"_a);
+    module.def("available_threads", mipl::available_threads);
+    module.def("cpu_quota", mipl::cpu_quota, "root"_a = "");
 
     bind_pooling(module);
+    mipl::bind_model_file(module);
+    mipl::bind_results_and_errors(module);
 
     nb::class_<Model>(module, "Model")
         .def("__init__", construct, "weights"_a, nb::kw_only(), "standardize"_a, "max_instances"_a, "threads"_a = 0)
-        .def("predict", predict, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+        .def("predict", predict, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+        .def("predict_pieces", predict_pieces, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }

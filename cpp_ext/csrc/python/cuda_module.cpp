@@ -4,11 +4,11 @@
 #include <nanobind/stl/string.h>
 
 #include "cuda/model/model.h"
-#include "python/batch_checks.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
-#include "python/predict_call.h"
-#include "python/unpack_weights.h"
+#include "python/entries.h"
+#include "python/input_arrays.h"
+#include "python/model_calls.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -31,28 +31,27 @@ void construct(BoundModel* self, const nb::dict& arrays, bool standardize, const
                int64_t max_instances) {
     require(precision == "fp32" || precision == "fp16", "precision must be 'fp32' or 'fp16'");
     require(max_instances > 0, "max_instances must be positive");
-    const Weights weights = unpack_weights(arrays);
-    try {
-        const nb::gil_scoped_release release;  // A process's first CUDA call takes a large part of a second.
-        new (self) BoundModel{
-            Model(weights, standardize, precision == "fp16" ? Precision::fp16 : Precision::fp32, max_instances)};
-    } catch (const Unsupported& error) {
-        PyErr_SetString(PyExc_NotImplementedError, error.what());
-        throw nb::python_error();
-    }
+    const Weights weights = read_weights(BorrowedEntries(arrays));
+    const nb::gil_scoped_release release;  // A process's first CUDA call takes a large part of a second.
+    new (self) BoundModel{
+        Model(weights, standardize, precision == "fp16" ? Precision::fp16 : Precision::fp32, max_instances)};
 }
 
-nb::tuple predict(BoundModel& self, nb::handle instances, nb::handle offsets, nb::handle candidates, bool attention) {
-    const PredictCall call(self.model.sizes(), instances, offsets, candidates, attention);
+nb::object predict(BoundModel& self, nb::handle instances, nb::handle offsets, nb::handle candidates, bool attention) {
+    PredictCall call(self.model.sizes(), instances, offsets, candidates, attention);
     {
         const nb::gil_scoped_release release;
         self.model.predict(call.batch());
     }
-    return call.result();
+    return call.take_results();
 }
 
-nb::tuple predict_device(BoundModel& self, nb::handle instances, nb::handle offsets, nb::handle candidates,
-                         bool attention, uintptr_t stream_handle) {
+nb::object predict_pieces(BoundModel& self, nb::handle read, int64_t rows, nb::handle candidates, bool attention) {
+    return predict_in_pieces(self.model, read, rows, candidates, attention);
+}
+
+nb::object predict_device(BoundModel& self, nb::handle instances, nb::handle offsets, nb::handle candidates,
+                          bool attention, uintptr_t stream_handle) {
     const auto stream = reinterpret_cast<cudaStream_t>(stream_handle);
     const int device = self.model.device();
     const ModelSizes sizes = self.model.sizes();
@@ -83,9 +82,12 @@ nb::tuple predict_device(BoundModel& self, nb::handle instances, nb::handle offs
         if (!data) return nb::none();
         return nb::cast(DeviceArray{{memory, data}, device, nb::dtype<T>(), sizeof...(shape), {shape...}});
     };
-    return nb::make_tuple(result(batch.probabilities, batch.bags, sizes.classes), result(batch.labels, batch.bags),
-                          result(batch.posterior, batch.bags, sizes.classes),
-                          result(batch.attention, batch.rows, sizes.heads));
+    Results results;
+    results.probabilities = result(batch.probabilities, batch.bags, sizes.classes);
+    results.labels = result(batch.labels, batch.bags);
+    results.posterior = result(batch.posterior, batch.bags, sizes.classes);
+    results.attention = result(batch.attention, batch.rows, sizes.heads);
+    return std::move(results).to_python();
 }
 
 }  // namespace
@@ -98,6 +100,7 @@ NB_MODULE(_cuda, module) {
     module.def("device_name", device_name);
 
     bind_pooling(module);
+    mipl::bind_results_and_errors(module);
 
     nb::class_<DeviceArray>(module, "DeviceArray")
         .def("__dlpack__", &DeviceArray::dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
@@ -107,5 +110,6 @@ NB_MODULE(_cuda, module) {
     nb::class_<BoundModel>(module, "Model")
         .def("__init__", construct, "weights"_a, nb::kw_only(), "standardize"_a, "precision"_a, "max_instances"_a)
         .def("predict", predict, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+        .def("predict_pieces", predict_pieces, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
         .def("predict_device", predict_device, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
 }

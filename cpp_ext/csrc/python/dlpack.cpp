@@ -62,14 +62,15 @@ DeviceView::DeviceView(const char* name, nb::handle array, int device, cudaStrea
     tensor_ = &managed->tensor;
 }
 
-DType DeviceView::dtype() const {
+std::optional<EntryType> DeviceView::dtype() const {
     const nb::dlpack::dtype type = tensor_->dtype;
     const bool is_aligned = type.bits >= 8 && reinterpret_cast<uintptr_t>(data<void>()) % (type.bits / 8) == 0;
-    if (!is_aligned || !is_c_contiguous(*tensor_)) return DType::other;
-    if (type == nb::dtype<float>()) return DType::float32;
-    if (type == nb::dtype<int32_t>()) return DType::int32;
-    if (type == nb::dtype<int64_t>()) return DType::int64;
-    return type == nb::dtype<bool>() ? DType::boolean : DType::other;
+    if (!is_aligned || !is_c_contiguous(*tensor_)) return std::nullopt;
+    if (type == nb::dtype<float>()) return EntryType::float32;
+    if (type == nb::dtype<int32_t>()) return EntryType::int32;
+    if (type == nb::dtype<int64_t>()) return EntryType::int64;
+    if (type == nb::dtype<bool>()) return EntryType::boolean;
+    return std::nullopt;
 }
 
 std::shared_ptr<std::byte> ResultMemory::take(size_t bytes) {

@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/entries.h"
 #include "cuda/runtime.h"
-#include "python/array_view.h"
 
 namespace mipl::cuda {
 
@@ -25,8 +25,8 @@ public:
     // CUDA array, and ValueError for one on another device.
     DeviceView(const char* name, nanobind::handle array, int device, cudaStream_t stream);
 
-    // `other` unless the array is C-contiguous and aligned.
-    DType dtype() const;
+    // None unless the array is C-contiguous and aligned.
+    std::optional<EntryType> dtype() const;
     int rank() const { return tensor_->ndim; }
     int64_t size(int axis) const { return tensor_->shape[axis]; }
     template <class T>

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <ranges>
-#include <stdexcept>
+
+#include "core/errors.h"
 
 namespace mipl::cuda {
 namespace {
@@ -20,7 +21,8 @@ T* advance(T* array, int64_t count) {
 }  // namespace
 
 Model::Model(const Weights& weights, bool standardize, Precision precision, int64_t max_instances)
-    : kernels_(upload_network(weights, standardize, precision, weights_)),
+    : mipl::Model(weights.sizes()),
+      kernels_(upload_network(weights, standardize, precision, weights_)),
       max_instances_(max_instances),
       findings_(reinterpret_cast<Findings*>(findings_memory_.reserve(sizeof(Findings)))) {
     const int64_t rows = std::min(max_instances / kStages, rows_in(kMostChunkBytes, network()));
@@ -50,12 +52,21 @@ void Model::for_each_chunk(const Batch& batch, Offsets host_offsets, int64_t row
     }
 }
 
-void Model::predict(const Batch& batch) {
+void Model::run(const Batch& batch) {
+    run_on_stages([&] { send_chunks(batch); });
+}
+
+void Model::run(const Batch& bag, const RowSource& source) {
+    run_on_stages([&] { stream_bag(Job{bag, 0, findings_}, source); });
+}
+
+template <class Send>
+void Model::run_on_stages(const Send& send) {
     const std::lock_guard lock(mutex_);
     const DeviceScope scope(device_);
     *findings_ = {};
     try {
-        send_chunks(batch);
+        send();
         complete_stages();
     } catch (...) {
         for (Stage& stage : stages_) stage.abandon();
@@ -68,7 +79,8 @@ void Model::send_chunks(const Batch& batch) {
     const int64_t wanted = std::max(batch.rows / (2 * kStages), rows_in(kLeastChunkBytes, network()));
     int64_t sent = 0;
     for_each_chunk(batch, batch.offsets, std::min(wanted, stage_rows_), [&](Job job, int64_t) {
-        if (job.batch.rows > stage_rows_) return stream_bag(job);
+        const auto in_memory = [&](int64_t row, int64_t) { return job.batch.instances + row * network().features; };
+        if (job.batch.rows > stage_rows_) return stream_bag(job, in_memory);
         Stage& stage = stages_[sent++ % kStages];
         const Offsets host_offsets = job.batch.offsets;
         job.batch = stage.send(network(), job.batch);
@@ -79,7 +91,7 @@ void Model::send_chunks(const Batch& batch) {
 }
 
 // The first stage holds what belongs to the whole bag, while the others take turns with its instances.
-void Model::stream_bag(const Job& bag) {
+void Model::stream_bag(const Job& bag, const RowSource& source) {
     const Network& net = network();
     Stage& home = stages_.front();
     Job job = bag;
@@ -92,8 +104,8 @@ void Model::stream_bag(const Job& bag) {
         for (int64_t row = 0; row < bag.batch.rows; row += stage_rows_) {
             Stage& stage = stages_[1 + row / stage_rows_ % (kStages - 1)];
             Batch instances{};
-            instances.instances = bag.batch.instances + row * net.features;
             instances.rows = std::min(stage_rows_, bag.batch.rows - row);
+            instances.instances = source(row, instances.rows);  // send() has copied them when it returns
             Job part = job;
             part.batch.instances = stage.send(net, instances).instances;
             part.first_held_row = row;
@@ -147,11 +159,11 @@ void Model::finish_on_device(const Batch& batch, cudaStream_t stream) {
 }
 
 void Model::throw_on_faults() const {
-    if (findings_->offsets_do_not_span) throw std::invalid_argument(kOffsetsDoNotSpan);
-    if (findings_->offsets_do_not_rise) throw std::invalid_argument(kOffsetsDoNotRise);
-    if (findings_->empty_candidate_set) throw std::invalid_argument(kEmptyCandidateSet);
-    if (findings_->instances_not_finite) throw std::invalid_argument(kInstancesNotFinite);
-    if (findings_->result_not_finite) throw std::invalid_argument(kResultNotFinite);
+    if (findings_->offsets_do_not_span) throw std::invalid_argument("offsets must run from 0 to the instance count");
+    if (findings_->offsets_do_not_rise) throw std::invalid_argument("offsets must increase strictly");
+    if (findings_->empty_candidate_set) throw std::invalid_argument("a candidate set is empty");
+    if (findings_->instances_not_finite) throw std::invalid_argument("instances hold NaN or infinity");
+    if (findings_->result_not_finite) throw std::invalid_argument("the instances overflow the model");
 }
 
 }  // namespace mipl::cuda

@@ -4,21 +4,19 @@
 #include <array>
 #include <mutex>
 
+#include "core/model.h"
 #include "cuda/model/stage.h"
 
 namespace mipl::cuda {
 
-// Calls from several threads take turns. Bad input throws std::invalid_argument.
-class Model {
+// Calls from several threads take turns.
+class Model final : public mipl::Model {
 public:
-    // Uses the current device from here on. Throws Unsupported for a model that does not fit it.
+    // Uses the current device from here on. Throws NotCovered for a model that does not fit it.
     Model(const Weights& weights, bool standardize, Precision precision, int64_t max_instances);
 
     int device() const { return device_; }
-    ModelSizes sizes() const { return {network().features, network().classes, network().heads}; }
 
-    // The batch is in ordinary host memory, with its offsets already checked.
-    void predict(const Batch& batch);
     // The batch is on the device, with only its shapes checked. Runs on `stream`, and waits for it.
     void predict_on_device(const Batch& batch, cudaStream_t stream);
 
@@ -26,11 +24,17 @@ private:
     // While the host fills one stage, the bus carries a second and the kernel runs a third.
     static constexpr int kStages = 3;
 
+    void run(const Batch& batch) override;
+    void run(const Batch& bag, const RowSource& source) override;
+    int64_t most_whole_rows() const override { return stage_rows_; }
+
+    template <class Send>
+    void run_on_stages(const Send& send);
     const Network& network() const { return kernels_.network(); }
     template <class Visit>
     void for_each_chunk(const Batch& batch, Offsets host_offsets, int64_t rows, Visit visit) const;
     void send_chunks(const Batch& batch);
-    void stream_bag(const Job& bag);
+    void stream_bag(const Job& bag, const RowSource& source);
     void complete_stages();
     void finish_on_device(const Batch& batch, cudaStream_t stream);
     void throw_on_faults() const;

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/errors.h"
 #include "cuda/integers.h"
 
 namespace mipl::cuda {
@@ -82,7 +83,7 @@ std::vector<T> pack_panels(const Linear& source, const Layer& layer) {
     for (int output = 0; output < source.outputs; ++output) {
         for (int k = 0; k < source.inputs; ++k) {
             const T weight = static_cast<T>(source.weight[output * source.inputs + k]);
-            if (!std::isfinite(static_cast<float>(weight))) throw Unsupported("a weight is outside fp16's range");
+            if (!std::isfinite(static_cast<float>(weight))) throw NotCovered("a weight is outside fp16's range");
             const int n = output % kPanelColumns;
             const int position = sizeof(T) == 2 ? fragment_position(k, n) : k * kPanelColumns + n;
             panels[output / kPanelColumns * panel_size + position] = weight;
@@ -128,7 +129,7 @@ void fit_on_chip(Network& net, int bytes_without_matrices, int bytes_with_matric
             if (net.shared_bytes <= limit) return;
         }
     }
-    throw Unsupported("the model does not fit on chip: it needs " + std::to_string(net.shared_bytes) +
+    throw NotCovered("the model does not fit on chip: it needs " + std::to_string(net.shared_bytes) +
                       " bytes of shared memory, and this GPU has " + std::to_string(limit));
 }
 
@@ -140,7 +141,7 @@ void refuse_if_large(const Weights& weights) {
     }
     for (const Linear& layer : weights.encoder) count += std::ssize(layer.weight);
     if (count > kMostWeights) {
-        throw Unsupported("the model does not fit on chip: it has " + std::to_string(count) +
+        throw NotCovered("the model does not fit on chip: it has " + std::to_string(count) +
                           " weights, and the limit is " + std::to_string(kMostWeights));
     }
 }

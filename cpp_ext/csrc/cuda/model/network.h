@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <stdexcept>
 
 #include "core/weights.h"
 #include "cuda/runtime.h"
@@ -80,11 +79,6 @@ struct Network {
     Shared scratch;      // float [warps, scratch_floats], for the posterior
     int scratch_floats;
     int shared_bytes;
-};
-
-// A consistent model that this backend does not cover.
-struct Unsupported : std::runtime_error {
-    using std::runtime_error::runtime_error;
 };
 
 // Lays `weights` out for the current device and uploads them into `memory`, which the result points into.

@@ -1,11 +1,23 @@
-"""Our own fused forward pass, from `mipl_ext`."""
+"""Our own fused forward pass: the core that `libmipl` is made of, as `mipl_ext` binds it."""
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from mipl_runtime._internal.base import BagError, InputError, UnavailableError, check_bags, first_line
-from mipl_runtime._internal.model import OVERFLOWS, ModelFile, Prediction
+from mipl_ext import _cpu, _cuda_loader, errors
+from mipl_runtime._internal.bags import FileRows
+from mipl_runtime._internal.base import (
+    BagError,
+    Floats,
+    InputError,
+    UnavailableError,
+    check_bags,
+    check_candidates,
+    check_width,
+    first_line,
+)
+from mipl_runtime._internal.model import ModelFile, Prediction, coverage_entries
 
 _DLPACK_CUDA = 2
 _LEGACY_STREAM = 0
@@ -23,43 +35,25 @@ def on_gpu(array: Any) -> bool:
 
 
 def _open_kernels(model: ModelFile, device: str, budget: int) -> Any:
+    _cpu.check_coverage(coverage_entries(model), device, may_widen=False)
     options: dict[str, Any] = {"standardize": model.architecture.standardize, "max_instances": budget}
-    architecture = model.architecture
-    if architecture.channels:
-        raise NotCoveredError("it has convolutions")
-    if len(architecture.layers) > 2 or len(set(architecture.layers)) > 1:
-        raise NotCoveredError("its encoder is not one or two layers of one width")
-    if architecture.scorer != "gated" or architecture.sigmoid_weights or architecture.bounded_logits:
-        raise NotCoveredError("its attention or classifier is not PROMIPL's")
     if device == "cpu":
-        if model.precision != "fp32":
-            raise NotCoveredError("it is fp16, which a CPU cannot compute in")
-        from mipl_ext import _cpu
-
         return _cpu.Model(model.weights, **options)
-    try:
-        import mipl_ext._cuda as _cuda
-    except ImportError:
-        raise UnavailableError("promipl was built without CUDA: reinstall it with nvcc on PATH") from None
-    return _cuda.Model(model.weights, precision=model.precision, **options)
+    return _cuda_loader.load().Model(model.weights, precision=model.precision, **options)
 
 
 class NativeBackend:
-    """The kernels check their input as they go. Python only converts it or explains, after they refuse."""
+    """The core checks its input as it goes, and names the bad bag. Python only converts what it refuses to take."""
 
     def __init__(self, model: ModelFile, device: str, budget: int) -> None:
         try:
             self._kernels = _open_kernels(model, device, budget)
-        except InputError:
-            raise
-        except NotImplementedError as error:
+        except errors.NotCoveredError as error:
             raise NotCoveredError(error) from None
         except ValueError as error:
             raise InputError(f"is damaged: {error}") from None
         except RuntimeError as error:
-            raise UnavailableError(
-                f"the native backend cannot start on {device} ({error}): try --device cpu"
-            ) from None
+            raise UnavailableError(f"the native backend cannot start on {device}: {error}") from None
         self._run = self._kernels.predict
         self._architecture = model.architecture
         self._device = device
@@ -68,29 +62,42 @@ class NativeBackend:
         self, instances: ArrayLike, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
     ) -> Prediction:
         try:
-            probabilities, labels, posterior, weights = self._run(instances, offsets, candidates, attention)
-        except (TypeError, ValueError):
-            pass  # handled outside this block, so that the user's error has no kernel error chained to it
+            try:
+                results = self._run(instances, offsets, candidates, attention)
+            except errors.BagError:
+                raise
+            except (TypeError, ValueError):
+                results = (
+                    None  # handled outside this block, so that the user's error is not chained to this one
+                )
+            if results is None:
+                results = self._run_other_input(instances, offsets, candidates, bool(attention))
+        except errors.BagError as error:
+            raise BagError(error.bag, error.cause) from None
         except RuntimeError as error:
-            raise self._failure(error) from None
-        else:
-            return Prediction(probabilities, labels, posterior, weights, "native", self._device)
-        retry = self._run_on_gpu_arrays if self._device == "cuda" and on_gpu(instances) else self._run_checked
-        try:
-            probabilities, labels, posterior, weights = retry(instances, offsets, candidates, bool(attention))
-        except RuntimeError as error:
-            raise self._failure(error) from None
-        return Prediction(probabilities, labels, posterior, weights, "native", self._device)
-
-    def _failure(self, error: RuntimeError) -> UnavailableError:
-        return UnavailableError(
-            f"the native backend failed on {self._device} ({first_line(error)}): "
-            "lower max_instances, or try another device"
+            raise UnavailableError(f"the native backend failed on {self._device}: {error}") from None
+        return Prediction(
+            results.probabilities,
+            results.labels,
+            results.posterior,
+            results.attention,
+            "native",
+            self._device,
         )
+
+    def _run_other_input(self, instances: Any, offsets: Any, candidates: Any, attention: bool) -> Any:
+        if self._device == "cuda" and on_gpu(instances):
+            return self._run_on_gpu_arrays(instances, offsets, candidates, attention)
+        if isinstance(instances, FileRows):
+            return self._run_in_pieces(instances, candidates, attention)
+        width, class_count = self._architecture.width, self._architecture.class_count
+        return self._run(*check_bags(instances, offsets, candidates, width, class_count), attention)
 
     def _run_on_gpu_arrays(self, instances: Any, offsets: Any, candidates: Any, attention: bool) -> Any:
         try:
             return self._kernels.predict_device(instances, offsets, candidates, attention, _LEGACY_STREAM)
+        except errors.BagError:
+            raise
         except TypeError:
             raise InputError(
                 "on the GPU, instances must be float32 [N, d], offsets int32 or int64 and candidates bool, "
@@ -99,25 +106,12 @@ class NativeBackend:
         except (ValueError, BufferError) as error:  # a producer refuses to export with the second
             raise InputError(first_line(error)) from None
 
-    def _run_checked(
-        self, instances: ArrayLike, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
-    ) -> Any:
-        architecture = self._architecture
-        rows, bounds, mask = check_bags(
-            instances, offsets, candidates, architecture.width, architecture.class_count
-        )
-        try:
-            return self._run(rows, bounds, mask, attention)
-        except ValueError:
-            low, high = 0, len(bounds) - 1
-        while high - low > 1:  # the input is sound, so some bag overflowed: bisect for the first
-            middle = (low + high) // 2
-            flags = None if mask is None else mask[low:middle]
-            try:
-                self._run(
-                    rows[bounds[low] : bounds[middle]], bounds[low : middle + 1] - bounds[low], flags, False
-                )
-                low = middle
-            except ValueError:
-                high = middle
-        raise BagError(low, OVERFLOWS)
+    def _run_in_pieces(self, rows: FileRows, candidates: ArrayLike | None, attention: bool) -> Any:
+        """Rows on disk are always one bag, which is too large to read at once."""
+        check_width(rows.shape[1], self._architecture.width)
+        mask = None if candidates is None else check_candidates(candidates, 1, self._architecture.class_count)
+
+        def read(first_row: int, count: int) -> Floats:
+            return np.asarray(rows[first_row : first_row + count])
+
+        return self._kernels.predict_pieces(read, len(rows), mask, attention)

@@ -4,6 +4,7 @@ from mipl_runtime._internal.model.architecture import IMAGE_SIDE, VARIANCE_FLOOR
 from mipl_runtime._internal.model.budget import default_budget
 from mipl_runtime._internal.model.conformal import calibration_scores, conformal_sets
 from mipl_runtime._internal.model.description import Description
+from mipl_runtime._internal.model.flat_file import coverage_entries
 from mipl_runtime._internal.model.model_file import ModelFile, file_sha256
 from mipl_runtime._internal.model.parity import Difference, measure_parity, tolerance
 from mipl_runtime._internal.model.prediction import (
@@ -53,6 +54,7 @@ __all__ = [
     "calibration_scores",
     "check_finite",
     "conformal_sets",
+    "coverage_entries",
     "default_budget",
     "describe_precision",
     "file_sha256",
