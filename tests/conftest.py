@@ -46,7 +46,7 @@ def gpu_only_if_marked(request, monkeypatch):
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # for child processes
         monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-        monkeypatch.setattr("mipl_runtime._internal.backends.cuda.gpu_present", lambda: False)
+        monkeypatch.setattr("mipl_runtime._internal.backends.cuda.find_gpu", lambda: None)
 
 
 @pytest.fixture(autouse=True)

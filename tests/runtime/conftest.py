@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from mipl_runtime._internal.backends import cuda, engine, onnxruntime
-from mipl_runtime._internal.base import trials
+from mipl_runtime._internal.base import driver, trials
 from tests.runtime import stand_ins
 
 
@@ -14,7 +14,7 @@ def fake_gpu(monkeypatch):
     cudart = stand_ins.Cudart()
     trt, ort = stand_ins.make_tensorrt(cudart), stand_ins.make_onnxruntime(cudart)
     monkeypatch.setattr(cuda, "runtime", lambda: cudart)
-    monkeypatch.setattr(cuda, "gpu_present", lambda: True)
+    monkeypatch.setattr(cuda, "find_gpu", lambda: driver.Gpu("Stand-in", (9, 0), (13, 0), "580.65"))
     monkeypatch.setattr(trials, "in_child", trials.attempt)  # a child would not have the stand-ins
     monkeypatch.setattr(onnxruntime, "library", lambda: ort)
     monkeypatch.setitem(sys.modules, "tensorrt", trt)

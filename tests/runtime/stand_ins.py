@@ -8,6 +8,7 @@ against the active profile. The arithmetic is ONNX Runtime's, on the CPU.
 import ctypes
 import enum
 import pickle
+import subprocess
 from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
@@ -15,8 +16,9 @@ import numpy as np
 import onnx
 
 from mipl_runtime._internal.backends import library
+from mipl_runtime._internal.base import driver
 
-Status = enum.Enum("Status", "cudaSuccess cudaErrorMemoryAllocation")
+Status = enum.Enum("Status", "cudaSuccess cudaErrorMemoryAllocation cudaErrorInsufficientDriver")
 OK = Status.cudaSuccess
 _ORT = library()
 
@@ -152,11 +154,61 @@ def _cpu_session(graph):
     return _ORT.InferenceSession(graph, providers=["CPUExecutionProvider"])
 
 
+class _Faulty:
+    """A session whose results go wrong in the way that its library's `fault` names."""
+
+    def __init__(self, session, library):
+        self._session, self._library = session, library
+        self.get_inputs, self.get_outputs = session.get_inputs, session.get_outputs
+
+    def run(self, names, feeds):
+        results, fault = dict(zip(names, self._session.run(names, feeds), strict=True)), self._library.fault
+        if fault == "nan":
+            results["probabilities"][-1] = np.nan
+        elif fault == "wrong" or (fault == "large" and len(feeds["instances"]) > 1000):
+            results["probabilities"][-1] -= 0.01
+        elif fault == "attention":
+            results["attention"] *= 2
+        return list(results.values())
+
+
+def use_old_driver(gpu, monkeypatch):
+    """The driver counts the GPU, and each library for a newer CUDA fails as the real one does."""
+
+    def no_factory(self, logger):
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+
+    monkeypatch.setattr(gpu.trt.Builder, "__init__", no_factory)
+    monkeypatch.setattr(gpu.trt.Runtime, "__init__", no_factory)
+    gpu.cudart.cudaGetDevice = lambda: (Status.cudaErrorInsufficientDriver, None)
+    found = driver.Gpu("Stand-in", (8, 0), (12, 4), "550.54")
+    monkeypatch.setattr("mipl_runtime._internal.backends.cuda.find_gpu", lambda: found)
+
+
+_DRIVER = """
+#include <string.h>
+int cuInit(int flags) { return 0; }
+int cuDeviceGetCount(int* count) { *count = 1; return 0; }
+int cuDeviceGet(int* device, int index) { *device = index; return 0; }
+int cuDeviceGetName(char* name, int size, int device) { strcpy(name, "Stand-in"); return 0; }
+int cuDeviceGetAttribute(int* value, int which, int device) { *value = which == 75 ? 7 : 5; return 0; }
+int cuDriverGetVersion(int* version) { *version = 12040; return 0; }
+"""
+
+
+def build_driver(folder):
+    """A libcuda.so.1 that reports one GPU and CUDA 12.4, and can do nothing else."""
+    folder.mkdir()
+    compile_c = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", folder / "libcuda.so.1"]
+    subprocess.run(compile_c, input=_DRIVER, text=True, check=True)
+
+
 def make_tensorrt(cudart):
     """A module-like object. Its classes have TensorRT's names, and a test holds their methods to the real ones."""
     trt = SimpleNamespace(
         __name__="tensorrt", __version__="11.0.0", builds=0, profiles_used=set(), fails=False
     )
+    trt.fault = None  # see `_Faulty`
     trt.__spec__ = ModuleSpec("tensorrt", None)  # torch looks for it
     trt.NetworkDefinitionCreationFlag = SimpleNamespace(STRONGLY_TYPED=1)
     trt.BuilderFlag = SimpleNamespace(TF32="TF32")
@@ -222,7 +274,7 @@ def make_tensorrt(cudart):
         active_optimization_profile = 0
 
         def __init__(self, graph, profiles):
-            self._session, self._profiles = _cpu_session(graph), profiles
+            self._session, self._profiles = _Faulty(_cpu_session(graph), trt), profiles
             self._shapes, self._addresses = {}, {}
 
         def set_optimization_profile_async(self, index, stream):
@@ -244,6 +296,8 @@ def make_tensorrt(cudart):
             names = [value.name for value in self._session.get_inputs()]
             inputs = {name: (self._addresses[name], self._shapes[name], types[name]) for name in names}
             outputs = {value.name: self._addresses[value.name] for value in self._session.get_outputs()}
+            if trt.fault == "exception":
+                raise AttributeError("a stand-in's fault")
             if trt.fails:
                 return False
             cudart.launch(stream, self._session, inputs, outputs)

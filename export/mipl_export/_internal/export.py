@@ -10,6 +10,7 @@ from mipl_export._internal.graph import build_graph
 from mipl_export._internal.probes import checked_probes, stored_probes
 from mipl_export._internal.weights import inference_weights
 from mipl_runtime._internal.backends import (
+    NotInstalledError,
     Setup,
     differences,
     driver_advice,
@@ -75,13 +76,21 @@ def export(source: Path, output: Path, precision: Precision, tensorrt: bool | No
     write_file(output, model.to_bytes())
     say(f"wrote {output} ({precision})")
 
+    failures = []
     if "cuda" in PRECISIONS[precision].devices:
-        _check_on_gpu(model, probes)
+        failures += _check_on_gpu(model, probes)
         if tensorrt is None:
-            engine = _optional_engine(model, probes)
+            try:
+                engine = _checked_engine(model, probes)
+            except NotInstalledError as error:
+                say(f"no engine: {error}")
+            except UnavailableError as error:
+                failures.append(f"no engine: {error}")
     if engine is not None:
         write_file(output.with_suffix(".engine"), engine)
         say(f"wrote {output.with_suffix('.engine')}")
+    if failures:
+        warnings.warn(_with_advice("; ".join(failures)), stacklevel=1)
 
 
 def _check_on_cpu(model: ModelFile, probes: Probes) -> None:
@@ -95,25 +104,17 @@ def _check_on_cpu(model: ModelFile, probes: Probes) -> None:
         warnings.warn(f"native on cpu will be passed over: {error}", stacklevel=1)
 
 
-def _check_on_gpu(model: ModelFile, probes: Probes) -> None:
+def _check_on_gpu(model: ModelFile, probes: Probes) -> list[str]:
+    """What failed, and why."""
+    failures = []
     for name in ("native", "onnxruntime") if gpu_present() else ():
         try:
             _check(Setup(model, name, "cuda"), probes)
+        except ParityError as error:
+            failures.append(str(error))
         except UnavailableError as error:
-            warnings.warn(f"{name} on cuda did not pass: {_with_advice(error)}", stacklevel=1)
-
-
-def _optional_engine(model: ModelFile, probes: Probes) -> bytes | None:
-    try:
-        require_tensorrt()
-    except UnavailableError as error:
-        say(f"no engine: {error}")
-        return None
-    try:
-        return _checked_engine(model, probes)
-    except UnavailableError as error:
-        warnings.warn(f"no engine: {_with_advice(error)}", stacklevel=1)
-        return None
+            failures.append(f"{name} on cuda was not checked: {error}")
+    return failures
 
 
 def _checked_engine(model: ModelFile, probes: Probes) -> bytes:
@@ -139,5 +140,5 @@ def _check(setup: Setup, probes: Probes) -> None:
     )
 
 
-def _with_advice(error: UnavailableError) -> str:
-    return "; ".join(filter(None, [str(error), driver_advice()]))
+def _with_advice(failure: object) -> str:
+    return "; ".join(filter(None, [str(failure), driver_advice()]))

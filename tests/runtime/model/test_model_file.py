@@ -1,4 +1,6 @@
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -7,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper
 
-from mipl_runtime import Classifier, InputError
+from mipl_runtime import Classifier, InputError, read_bags
 from mipl_runtime._internal.model import ModelFile
-from tests.support import make_bags
+
+RELEASED = Path(__file__).parents[2] / "fixtures/v1/promipl.onnx"
 
 
 def test_a_cut_off_file_is_refused_wherever_it_ends(exported):
@@ -23,24 +26,82 @@ def test_a_cut_off_file_is_refused_wherever_it_ends(exported):
     check()
 
 
-def test_a_changed_byte_is_refused_or_harmless(exported, tmp_path):
-    checkpoint, path = exported("two-layers")
-    content, bags = path.read_bytes(), make_bags(50)
-    expected = checkpoint.predict(bags.instances, bags.offsets).probabilities
+def flipped(content, position, flip):
+    changed = bytearray(content)
+    changed[position] ^= flip
+    return bytes(changed)
 
-    @given(st.integers(0, len(content) - 1), st.integers(1, 255))
-    def check(position, flip):
-        changed = bytearray(content)
-        changed[position] ^= flip
-        (tmp_path / "model.onnx").write_bytes(changed)
+
+def places_outside_weights(content):
+    """Where a flip matters most, and a uniform choice seldom lands."""
+    outside = np.ones(len(content), bool)
+    for tensor in onnx.load_model_from_string(content).graph.initializer:
+        if len(tensor.raw_data) > 64:
+            start = content.index(tensor.raw_data)
+            outside[start + 8 : start + len(tensor.raw_data) - 8] = False
+    return np.flatnonzero(outside)
+
+
+def test_every_flipped_bit_is_refused(exported):
+    content, random = exported("two-layers")[1].read_bytes(), np.random.default_rng(0)
+    places = np.r_[random.choice(places_outside_weights(content), 600), random.choice(len(content), 100)]
+    for position in places:
+        with pytest.raises(InputError, match=r"^[^\n]+$"):
+            ModelFile.from_bytes(flipped(content, position, 1 << random.integers(8)))
+
+
+@pytest.mark.parametrize("backend", ["native", "onnxruntime"])
+def test_a_flipped_bit_of_version_1_is_refused_or_harmless(tmp_path, backend):
+    """Its checksum leaves out the graph and most of the description."""
+    content, random = RELEASED.read_bytes(), np.random.default_rng(1)
+    bags, original = read_bags(RELEASED.with_name("bags.npz")), Classifier.load(RELEASED)
+    expected = original.predict(bags.instances, bags.offsets, candidates=bags.candidates)
+    places = places_outside_weights(content)
+    for position in random.choice(places[places < content.index(b"promipl.probes") + 100], 60):
+        (tmp_path / "model.onnx").write_bytes(flipped(content, position, 1 << random.integers(8)))
         try:
-            classifier = Classifier.load(tmp_path / "model.onnx", device="cpu", backend="native")
+            classifier = Classifier.load(tmp_path / "model.onnx", backend=backend)
         except InputError:
-            return
-        assert classifier.classes == checkpoint.classes
-        assert np.abs(classifier.predict(bags.instances, bags.offsets).probabilities - expected).max() < 1e-5
+            continue
+        assert classifier.classes == original.classes
+        result = classifier.predict(bags.instances, bags.offsets, candidates=bags.candidates)
+        assert np.abs(result.posterior - expected.posterior).max() < 1e-4
 
-    check()
+
+EDITS = [
+    *({"precision": value} for value in ("fp16", "fp64", "int8", None, 32, ["fp32"])),
+    *({"version": value} for value in (0, "1", None, 1.5)),
+    *({"architecture": value} for value in (None, {}, {"width": 7}, {"heads": "all"}, {"scorer": 1})),
+    *({name: value} for name in ("generator", "extractor", "checkpoint_sha256") for value in (3, {})),
+    {"classes": list("abcd")},
+    {"calibration": [0.5]},
+]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_edited_metadata_is_refused(exported, tmp_path, version):
+    model = onnx.load(RELEASED if version == 1 else exported()[1])
+    fields = json.loads(model.metadata_props[0].value)
+    without_one = (
+        {name: fields[name] for name in fields if name != lost} for lost in fields.keys() - {"cuts"}
+    )
+    edited = [fields | edit for edit in EDITS]
+    for changed in edited:
+        if changed["architecture"]:
+            changed["architecture"] = fields["architecture"] | changed["architecture"]
+    for changed in [*edited, *without_one, [], None, fields | {"version": 3 - version}]:
+        model.metadata_props[0].value = json.dumps(changed)
+        onnx.save(model, tmp_path / "model.onnx")
+        with pytest.raises(InputError, match=r"model\.onnx: .*(damaged|edited)"):
+            Classifier.load(tmp_path / "model.onnx")
+
+
+def test_named_arrays_and_texts_travel_and_onnx_may_save_the_file_again(exported):
+    arrays, texts = {"topic.values": np.float16([[1, 2]])}, {"topic.names": ("é", "")}
+    content = replace(ModelFile.read(exported()[1]), arrays=arrays, texts=texts).to_bytes()
+    model = ModelFile.from_bytes(onnx.load_model_from_string(content).SerializeToString())
+    assert model.texts == texts
+    np.testing.assert_array_equal(model.arrays["topic.values"], arrays["topic.values"], strict=True)
 
 
 def test_foreign_files_are_named(exported, tmp_path):

@@ -4,7 +4,7 @@ from mipl_runtime._internal.backends.checks import differences, make_engine, run
 from mipl_runtime._internal.backends.classifier import Classifier
 from mipl_runtime._internal.backends.cuda import driver_advice, gpu_present
 from mipl_runtime._internal.backends.doctor import doctor_report
-from mipl_runtime._internal.backends.engine import require_tensorrt
+from mipl_runtime._internal.backends.engine import NotInstalledError, require_tensorrt
 from mipl_runtime._internal.backends.from_disk import CHUNK_VALUES, predict_from_files
 from mipl_runtime._internal.backends.onnxruntime import library
 from mipl_runtime._internal.backends.opening import Setup
@@ -16,6 +16,7 @@ __all__ = [
     "BackendName",
     "Classifier",
     "DeviceName",
+    "NotInstalledError",
     "Setup",
     "differences",
     "doctor_report",
