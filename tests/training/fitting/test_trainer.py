@@ -13,7 +13,7 @@ from mipl_training._internal.evaluation import Job
 from mipl_training._internal.evaluation.side_by_side import interleave
 from mipl_training._internal.fitting import Checkpoint
 from mipl_training._internal.methods import ATTENTION_METHODS, METHODS, resolve_settings
-from mipl_training._internal.methods.encoder import Scaling
+from mipl_training._internal.methods.scaling import Scaling
 from mipl_training._internal.runs import fingerprint
 from mipl_training._internal.steps import Noise
 from tests.support import CPU, accuracy, make_bags, run_epochs, same_weights, start_trainer, train

@@ -164,7 +164,7 @@ def generative_parts(**chosen):
 
 
 def test_promipl_bounds_the_likelihood_found_by_enumeration():
-    model, state, joint = generative_parts()
+    model, state, joint = generative_parts(fairness_weight=0.0)
     assert_allclose(sum(joint.values()).sum(axis=1), 1)
     for members, by_label in list(joint.items())[1:]:
         candidates = torch.tensor(members).expand(len(BAGS), 4)
@@ -172,6 +172,20 @@ def test_promipl_bounds_the_likelihood_found_by_enumeration():
         gap = scipy.special.rel_entr(q, by_label / likelihood[:, None]).sum(axis=1)
         assert (gap > -1e-6).all()
         assert_allclose(numpy_of(model.bound(state, candidates)), np.log(likelihood) - gap, atol=1e-5)
+
+
+def test_promipl_pays_for_the_spread_of_its_candidate_logits():
+    model, state, _ = generative_parts(fairness_weight=0.5)
+    candidates = torch.tensor(BAGS.candidates)
+    logits = numpy_of(model.candidate_model(state.latent))[:, ~np.eye(4, dtype=bool)].reshape(-1, 4, 3)
+    spread = 3 * logits.var(axis=2)
+    assert spread.min() > 1e-5
+    paid = numpy_of(model.bound(state, candidates))
+    model.candidate_model._fairness_weight = 0
+    q = np.exp(numpy_of(model.log_posterior(state, candidates)))
+    assert_allclose(
+        numpy_of(model.bound(state, candidates)) - paid, 0.5 * (q * spread).sum(axis=1), atol=2e-6
+    )
 
 
 def test_promipl_weighs_its_terms():
@@ -227,17 +241,17 @@ def test_fastmipl_loss():
     )
 
 
-@pytest.mark.parametrize("count", [24, 320])
-def test_fastmipl_starts_from_the_published_regression(count):
-    bags = make_bags(count)
+def test_fastmipl_starts_from_the_published_regression():
+    bags = make_bags(60)
     model = start_trainer(bags, method="fastmipl").model.eval()
-    embeddings = numpy_of(model.encoder(torch.tensor(bags.instances)))
+    embeddings = numpy_of(model.encoder(torch.tensor(bags.instances), Noise(0, 0.5, CPU)))
     means = np.stack([rows.mean(axis=0) for rows in np.split(embeddings, bags.offsets[1:-1])])
     features = (means - means.mean(axis=0)) / (means.std(axis=0, ddof=1) + 1e-6) / sqrt(256)
-    fitted = np.zeros((4, 256))
+    fitted, intercept = np.zeros((4, 256)), np.zeros(4)
     for _ in range(1000):
-        errors = scipy.special.softmax(features @ fitted.T, axis=1) - bags.candidates / 2
+        errors = scipy.special.softmax(features @ fitted.T + intercept, axis=1) - bags.candidates / 2
         fitted -= 0.1 * errors.T @ features
+        intercept -= 0.1 * errors.sum(axis=0)
     expected = (
         fitted * ((features @ fitted.T).std(axis=0, ddof=1) / np.sqrt((fitted**2).mean(axis=1)))[:, None]
     )

@@ -7,7 +7,9 @@ from scipy.ndimage import map_coordinates
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
-from mipl_training._internal.methods.promipl_plus import distort_images, fit_temperature
+from mipl_training._internal.methods import resolve_settings
+from mipl_training._internal.methods.calibration import fit_temperature
+from mipl_training._internal.methods.views import distort_images, thin_bags
 from mipl_training._internal.runs import metrics
 from mipl_training._internal.steps import Noise
 from tests.support import CPU, make_bags, run_epochs, same_weights, start_trainer
@@ -24,9 +26,9 @@ def test_the_temperature_is_recovered_from_candidate_sets_alone(factor):
     candidates = (
         np.eye(5, dtype=bool)[labels] | np.eye(5, dtype=bool)[(labels + random.integers(1, 5, 8000)) % 5]
     )
-    assert fit_temperature(torch.tensor(factor * logits), torch.tensor(candidates)).item() == pytest.approx(
-        factor, rel=0.06
-    )
+    assert fit_temperature(
+        torch.tensor(factor * logits), torch.tensor(candidates).log()
+    ).item() == pytest.approx(factor, rel=0.06)
 
 
 def test_the_first_cycle_never_learns_from_the_withheld_candidates():
@@ -74,28 +76,32 @@ def test_sharpening_adds_the_cross_entropy_to_squared_averaged_posteriors(epoch,
     assert losses[1] - losses[0] == pytest.approx(expected, abs=1e-4)
 
 
-def test_instance_dropout_pools_each_bag_over_the_instances_that_are_left():
-    model = start_trainer(BAGS, dropout=0.0, instance_dropout=0.6, **SMALL).model
-    bags = torch.tensor(BAGS.instances), torch.tensor(BAGS.offsets)
-    whole, found = (model(*bags, noise).attention.detach().numpy() for noise in (None, Noise(0, 0, CPU)))
-    left = Noise(0, 0, CPU).uniform(len(whole), 1).numpy() >= 0.2
-    assert left.mean() == pytest.approx(0.4, abs=0.06)
-    emptied = 0
-    for before, after, kept in zip(
-        *(np.split(rows, BAGS.offsets[1:-1]) for rows in (whole, found, left)), strict=True
-    ):
-        emptied += not kept.any()
-        weights = before * kept if kept.any() else before
-        np.testing.assert_allclose(after, weights / weights.sum(axis=0), atol=1e-4)
-    assert emptied
+@pytest.mark.parametrize("share", [0.25, 0.6, 0.99])
+def test_thinning_keeps_an_even_draw_of_each_bag_in_a_fixed_shape(share):
+    sizes = np.array([0, 1, 7, 0, 20, 2, 0])  # the empty bags are another rank's
+    offsets, rows = torch.tensor(np.r_[0, sizes.cumsum()]), torch.arange(35.0)[:, None]  # five are padding
+    noise, counts = Noise(0, 0, CPU), np.zeros(35)
+    for _ in range(400):
+        kept, bounds = thin_bags(rows, offsets, share, noise)
+        assert len(kept) == np.ceil(35 * share) + 7
+        assert bounds.diff().tolist() == np.ceil(sizes * share).tolist()
+        drawn = kept[: bounds[-1], 0].long()
+        assert len(drawn.unique()) == len(drawn)
+        assert torch.equal(
+            torch.bucketize(drawn, offsets[1:], right=True), torch.repeat_interleave(bounds.diff())
+        )
+        counts[drawn] += 1
+    chances = np.repeat(np.ceil(sizes * share) / np.maximum(sizes, 1), sizes)
+    np.testing.assert_allclose(counts[:30] / 400, chances, atol=0.09)
 
 
-def test_only_large_bags_have_instances_hidden_by_default():
+@pytest.mark.parametrize("method", ["promipl", "promipl-plus"])
+def test_larger_bags_spare_more_instances_by_default(method):
     shares = [
-        start_trainer(bags, **SMALL).settings.instance_dropout
-        for bags in (BAGS, make_bags(20, sizes=(16, 30)))
+        resolve_settings(make_bags(8, sizes=(size, size + 1)), method=method).instance_dropout
+        for size in (5, 64, 1000)
     ]
-    assert shares == [0, 0.4]
+    assert shares == [0, 0.5, 0.75]
 
 
 @pytest.mark.parametrize(("withheld", "gain"), [(0.15, 1.075), (0.4, 1.2)])
@@ -107,6 +113,7 @@ def test_the_kept_scale_is_the_fitted_one_raised_for_the_withheld_share(withheld
 
     def surprise(log_temperature):
         probabilities = softmax(logits / np.exp(log_temperature), axis=1)
+        probabilities = 0.995 * probabilities + 0.005 / 4
         return log_temperature**2 / 0.5 - np.log((probabilities * bags.candidates).sum(axis=1)).sum()
 
     temperature = np.exp(minimize_scalar(surprise, bounds=(-2, 2)).x)

@@ -145,12 +145,16 @@ def _from_content(content: dict[str, Any]) -> Checkpoint:
 
 
 def _upgraded(content: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 has every method's settings, whichever was trained, and a constant among the weights."""
+    """Version 1 has every method's settings, whichever was trained, and a constant among the weights.
+    Its promipl withholds no bags."""
+    weights = {
+        name: tensor for name, tensor in content["weights"].items() if name != "candidate_model.others"
+    }
+    if content["settings"]["method"] == "promipl":
+        weights |= {"counted": torch.zeros(0), "calibrated_scale": torch.zeros(())}
     own = {"method", *settings_of(settings_type(content["settings"]["method"]))}
     return content | {
         "settings": {name: value for name, value in content["settings"].items() if name in own},
-        "weights": {
-            name: tensor for name, tensor in content["weights"].items() if name != "candidate_model.others"
-        },
+        "weights": weights,
         "arrays": {},
     }

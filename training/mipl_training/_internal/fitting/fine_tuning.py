@@ -17,8 +17,17 @@ from mipl_training._internal.methods import (
     resolve_settings,
 )
 
-# These suit the size of the data and the length of the run, so they get the new run's defaults.
-_OF_THE_RUN = ("seed", "epochs", "batch_size", "learning_rate", "sample_instances")
+# These suit the new bags and the length of the run, so they get the new run's defaults.
+_OF_THE_RUN = (
+    "seed",
+    "epochs",
+    "batch_size",
+    "learning_rate",
+    "sample_instances",
+    "instance_dropout",
+    "withheld",
+    "fairness_weight",
+)
 _BEFORE_POOLING = ("encoder.", "attention.")
 
 

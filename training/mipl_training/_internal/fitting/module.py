@@ -24,6 +24,7 @@ _SETTINGS = (
     "min_temperature",
     "entropy_weight",
     "reconstruction_weight",
+    "fairness_weight",
 )
 # The user's loop has its own batches and optimiser, so these two are only what a checkpoint records.
 _RECORDED = {"batch_size": 1, "learning_rate": 3e-3}
@@ -64,7 +65,7 @@ class MiplModule(nn.Module):
             )
         if foreign := [name for name in settings or () if name not in _SETTINGS]:
             raise InputError(f"MiplModule has no setting {foreign[0]!r}, only {', '.join(_SETTINGS)}")
-        values = _RECORDED | {"dropout": 0.4} | dict(settings or {})
+        values = _RECORDED | {"dropout": 0.4, "fairness_weight": 1.0} | dict(settings or {})
         chosen = PromiplSettings(method="promipl", encoder="features", epochs=epochs, **values)  # type: ignore[arg-type]
         self.encoder = nn.Identity() if encoder is None else encoder
         self._promipl = Promipl(chosen.architecture(width, class_count), chosen)

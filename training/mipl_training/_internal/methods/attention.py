@@ -79,7 +79,7 @@ class AttentionModel(Model):
         self.register_buffer("temperature", torch.ones(()))
 
     def prepare(self, bags: Bags) -> Bags:
-        self.encoder.scaling.fit(bags.instances, per_feature=not self.architecture.channels)
+        self.encoder.scaling.fit(bags.instances, bags.offsets, per_feature=not self.architecture.channels)
         return bags
 
     def start_epoch(self, epoch: int) -> None:

@@ -38,6 +38,9 @@ InhibitionWeight = Annotated[float, "Of elimipl's and lws's penalty on the other
 _CHANNELS = (16, 32)
 _RELEASED_CHANNELS = (20, 50)
 _SPARE_INSTANCES = 16  # in the mean bag; a smaller one needs all its instances
+_LARGE_BAG = 100  # instances
+_BAGS_PER_FEATURE = 8  # with fewer, a model readily learns its bags by heart
+_WITHHELD = 0.15
 _STANDARDISED_BAGS = 16  # the fewest that fastmipl can standardise across
 
 
@@ -49,6 +52,16 @@ def _step_size(data: Survey) -> int:
 def _quick_step_size(data: Survey) -> int:
     """Up to twice that for thousands of bags, since a step of 64 small ones is nearly all overhead."""
     return max(_step_size(data), min(128, math.ceil(data.bag_count / 24)))
+
+
+def _has_few_bags(data: Survey) -> bool:
+    return data.bag_count < _BAGS_PER_FEATURE * data.width
+
+
+def _instance_dropout(data: Survey) -> float:
+    """The larger the bags, the more they can spare: a step keeps half of 64, and a quarter of 256 or more."""
+    kept = math.sqrt(_SPARE_INSTANCES / data.sizes.mean())
+    return round(min(max(1 - kept, 0.0), 0.75), 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +78,18 @@ class PromiplSettings(AttentionSettings):
     min_temperature: MinTemperature = 0.5
     entropy_weight: EntropyWeight = 1.0
     reconstruction_weight: ReconstructionWeight = 1.0
+    fairness_weight: Annotated[
+        float, "Of the pull towards every false label being equally likely.", NOT_NEGATIVE
+    ] = 0.0
+    instance_dropout: Annotated[
+        float, "The share of a bag's instances that each step leaves out.", NOT_NEGATIVE, UNDER_ONE
+    ] = 0.0
+    withheld: Annotated[
+        float,
+        "The share of the training bags on whose candidates the probabilities are calibrated; 0 for none.",
+        NOT_NEGATIVE,
+        at_most(0.5),
+    ] = 0.0
 
     @classmethod
     def defaults(cls, data: Survey) -> Values:
@@ -75,13 +100,18 @@ class PromiplSettings(AttentionSettings):
                 "learning_rate": 2e-3,
                 "weight_decay": 0.01,
                 "dropout": 0.2,
+                "fairness_weight": 1.0,
             }
         return {
             "epochs": 100,
             "batch_size": _quick_step_size(data),
             "learning_rate": 3e-3,
-            "weight_decay": 0.3,
+            "weight_decay": 1.0 if _has_few_bags(data) else 0.3,
             "dropout": 0.4,
+            "min_temperature": 0.35 if data.sizes.mean() >= _LARGE_BAG else 0.5,
+            "fairness_weight": 1.0,
+            "instance_dropout": _instance_dropout(data),
+            "withheld": _WITHHELD,
         }
 
     def architecture(self, width: int, class_count: int) -> Architecture:
@@ -103,18 +133,6 @@ class PromiplPlusSettings(PromiplSettings):
     sharpening_weight: Annotated[
         float, "Of promipl-plus's pull towards its own sharpened, averaged posteriors.", NOT_NEGATIVE
     ] = 0.0
-    instance_dropout: Annotated[
-        float,
-        "The share of instances that promipl-plus hides from its attention in training.",
-        NOT_NEGATIVE,
-        UNDER_ONE,
-    ] = 0.0
-    withheld: Annotated[
-        float,
-        "The share of the training bags on whose candidates promipl-plus calibrates; 0 for none.",
-        NOT_NEGATIVE,
-        at_most(0.5),
-    ] = 0.15
     shift: Annotated[
         int,
         "The most pixels by which promipl-plus moves a training image, as it distorts it; 0 for neither.",
@@ -126,8 +144,6 @@ class PromiplPlusSettings(PromiplSettings):
         super().__post_init__()
         if self.shift and self.encoder != "image":
             raise self.refusal("shift", "0 without the image encoder")
-        if self.instance_dropout and self.standardize:
-            raise self.refusal("instance_dropout", "0 with --standardize")
 
     @classmethod
     def defaults(cls, data: Survey) -> Values:
@@ -140,16 +156,14 @@ class PromiplPlusSettings(PromiplSettings):
                 "shift": 2,
                 "reconstruction_weight": 0.0,
                 "sharpening_weight": 1.0,
+                "withheld": _WITHHELD,
             }
-        return super().defaults(data) | {
-            "layers": 2,
-            "heads": "class",
-            "standardize": False,
-            "batch_size": _step_size(data),
-            "learning_rate": 1e-2,
-            "dropout": 0.25,
-            "instance_dropout": 0.4 if data.sizes.mean() >= _SPARE_INSTANCES else 0.0,
-        }
+        # Scores that are relative to their bag resist unfamiliar background, but need a bag of some size.
+        attention = {"heads": "class", "standardize": bool(data.sizes.mean() >= _SPARE_INSTANCES)}
+        if _has_few_bags(data):
+            return super().defaults(data) | attention
+        deeper = {"layers": 2, "batch_size": _step_size(data), "learning_rate": 1e-2, "dropout": 0.25}
+        return super().defaults(data) | attention | deeper
 
 
 @dataclass(frozen=True, kw_only=True)

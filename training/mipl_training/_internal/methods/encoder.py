@@ -2,52 +2,18 @@
 
 from itertools import pairwise
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mipl_runtime._internal.bags import Rows
 from mipl_runtime._internal.model import IMAGE_SIDE, Architecture
+from mipl_training._internal.methods.scaling import Scaling
 from mipl_training._internal.steps import Noise
 
 _KERNEL = 5
 _FINAL_SIDE = 4  # 28 -> 24 -> 12 -> 8 -> 4, by two rounds of convolution and pooling
 _CACHED_IMAGES = 128  # as many as a CPU convolves without its activations leaving the cache
-_PIECE_VALUES = 1 << 20
 _INFERENCE_VALUES = 1 << 24
-
-
-class Scaling(nn.Module):
-    """(x - mean) * scale, with the statistics of the training instances."""
-
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("scale", torch.ones(width))
-
-    def fit(self, instances: Rows, *, per_feature: bool) -> None:
-        """In one pass, with sums in float64 that are taken from the first piece's mean, so little cancels."""
-        step = max(1, _PIECE_VALUES // instances.shape[1])
-        axis = 0 if per_feature else None
-        origin = np.asarray(instances[:step]).mean(axis=axis, dtype=np.float64)
-        shift = squares = np.zeros_like(origin)
-        for start in range(0, len(instances), step):
-            piece = np.asarray(instances[start : start + step]) - origin
-            share = len(piece) / len(instances)
-            shift = shift + share * piece.mean(axis=axis, dtype=np.float64)
-            squares = squares + share * np.square(piece, out=piece).mean(axis=axis, dtype=np.float64)
-        mean, deviation = origin + shift, np.sqrt(np.maximum(squares - shift**2, 0))
-        # A feature that varies by rounding alone is constant, and keeps scale 1.
-        constant = deviation <= np.maximum(np.abs(mean) * np.finfo(np.float32).eps, 1e-30)
-        self.mean.copy_(torch.as_tensor(mean))
-        self.scale.copy_(torch.as_tensor(1 / np.where(constant, 1, deviation)))
-
-    def forward(self, instances: Tensor) -> Tensor:
-        return (instances - self.mean) * self.scale
 
 
 class InstanceEncoder(nn.Module):

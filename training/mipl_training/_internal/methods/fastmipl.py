@@ -52,21 +52,28 @@ class Fastmipl(AttentionModel):
 
     @torch.no_grad()
     def prepare(self, bags: Bags) -> Bags:
-        """Start b from a softmax regression of the uniform label weights on mean-pooled embeddings."""
+        """Start b from a softmax regression of the uniform label weights on mean-pooled embeddings.
+
+        What lasts of it is b's size, which sets the pace of all later learning. Without the dropout and the
+        intercept that the authors fit it with, that size is halved and the model underfits.
+        """
         super().prepare(bags)
+        noise = Noise(self.settings.seed, self.settings.dropout, self.device)
         self._bag_count = len(bags)
         means = torch.cat(
             [
                 attention_pool(rows, torch.zeros_like(rows[:, 0]), offsets)
-                for rows, offsets in self._embed(bags)
+                for rows, offsets in self._embed(bags, noise)
             ]
         )
         features = (means - means.mean(dim=0)) / (_deviation(means) + 1e-6) / math.sqrt(means.shape[1])
         targets = normalised(torch.tensor(bags.candidates, dtype=torch.float32, device=self.device))
-        fitted = torch.zeros_like(self.classifier.weight)
+        fitted, intercept = torch.zeros_like(self.classifier.weight), torch.zeros_like(targets[0])
         # As published. On thousands of bags it oscillates, but a step that converges makes a worse start.
         for _ in range(1000):
-            fitted -= 0.1 * ((features @ fitted.T).softmax(dim=1) - targets).T @ features
+            errors = (features @ fitted.T + intercept).softmax(dim=1) - targets
+            fitted -= 0.1 * errors.T @ features
+            intercept -= 0.1 * errors.sum(dim=0)
         start = fitted * (_deviation(features @ fitted.T) / _root_mean_square(fitted))[:, None]
         variance = 0.1 * start.square().mean() + _EPSILON
         self.classifier.weight.copy_(start)
@@ -111,8 +118,8 @@ class Fastmipl(AttentionModel):
         self.output.gain.copy_(_root_mean_square(self.classifier.weight) / _deviation(pooled))
         self.output.bias.copy_(-self.output.gain * pooled.mean(dim=0))
 
-    def _embed(self, bags: Bags) -> Iterator[tuple[Tensor, Tensor]]:
+    def _embed(self, bags: Bags, noise: Noise | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         for _, _, instances, offsets in in_chunks(
             bags.instances, bags.offsets, self.architecture, self.device
         ):
-            yield self.encoder(instances), offsets
+            yield self.encoder(self.encoder.scaling.tamed(instances), noise), offsets

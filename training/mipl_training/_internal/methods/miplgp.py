@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.model import Architecture
 from mipl_training._internal.methods.catalogue import MiplgpSettings
-from mipl_training._internal.methods.encoder import Scaling
 from mipl_training._internal.methods.model import BagState, Model, cosine_decay, normalised
+from mipl_training._internal.methods.scaling import Scaling
 from mipl_training._internal.steps import Noise, Step
 
 # Its warnings are about the torch features that it uses, which is not the user's affair.
@@ -58,7 +58,7 @@ class Miplgp(Model):
 
     @torch.no_grad()
     def prepare(self, bags: Bags) -> Bags:
-        self.scaling.fit(bags.instances, per_feature=not self.settings.preset.endswith("mnist"))
+        self.scaling.fit(bags.instances, bags.offsets, per_feature=not self.settings.preset.endswith("mnist"))
         self.means.copy_(dirichlet_targets(torch.tensor(bags.candidates))[0].mean(dim=0))
         return bags
 
@@ -80,7 +80,9 @@ class Miplgp(Model):
         return -log_likelihood / len(targets)
 
     def finish(self, bags: Bags) -> None:
-        instances = np.asarray(bags.instances)
+        instances = (
+            self.scaling.tamed(torch.tensor(np.asarray(bags.instances), device=self.device)).cpu().numpy()
+        )
         distinct = np.unique(instances, axis=0)
         chosen = np.random.default_rng(self.settings.seed).permutation(len(distinct))[
             : self.settings.inducing_points

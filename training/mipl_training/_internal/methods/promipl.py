@@ -1,28 +1,31 @@
 """PROMIPL. docs/method.md gives the equations, and where they depart from the paper's."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
 
+from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.model import Architecture
 from mipl_training._internal.methods.attention import AttentionModel, annealed
+from mipl_training._internal.methods.calibration import draw_withheld, fit_temperature
+from mipl_training._internal.methods.candidate_model import FEW_CLASSES, CandidateModel
 from mipl_training._internal.methods.catalogue import PromiplSettings
-from mipl_training._internal.methods.model import MASKED, BagState
+from mipl_training._internal.methods.model import MASKED, BagState, cosine_decay
 from mipl_training._internal.methods.normalisation import BatchNormalisation
-from mipl_training._internal.steps import Noise, Step
+from mipl_training._internal.methods.views import thin_bags
+from mipl_training._internal.steps import Noise, Step, in_chunks
 
 _HIDDEN_WIDTH = 64
 _START_VARIANCE = 0.02
 _MIN_VARIANCE = 1e-6
 _FULL_EPOCHS = 100
 _WARM_UP = 0.3  # the share of the epochs before the logits' scale and bias, and p(s | z, y), are learned
-_FEW_CLASSES = 64  # up to here, trying every class as y costs less than finding the candidates
-_PART_VALUES = 1 << 22  # in the [pairs, k] logits that are held at once
+_FIRST_CYCLE = 0.7  # of the epochs
+_REHEAT = 0.5  # of the learning rate, at the start of the second cycle
+_GAIN = 0.5  # in the logits' scale, for each share of the bags that only the second cycle learns from
 
 
 class Posterior(nn.Module):
@@ -41,86 +44,42 @@ class Posterior(nn.Module):
         return torch.where(candidates, corrected, MASKED).log_softmax(dim=1)
 
 
-class CandidateModel(nn.Module):
-    """p(s | z, y): each class other than y joins the set by a Bernoulli draw.
-
-    Every draw is fair until `release` is set to 1. Free from the start, the network learns to use y as a
-    code for the set itself, which with many false labels pays better than the true class does.
-    """
-
-    release: Tensor
-
-    def __init__(self, architecture: Architecture) -> None:
-        super().__init__()
-        self.latent = nn.Linear(architecture.latent_width, _HIDDEN_WIDTH)
-        self.label = nn.Parameter(torch.randn(architecture.class_count, _HIDDEN_WIDTH) * 0.1)
-        self.inclusion = nn.Linear(_HIDDEN_WIDTH, architecture.class_count)
-        self.register_buffer("release", torch.zeros(()))
-        nn.init.zeros_(self.inclusion.weight)
-        nn.init.zeros_(self.inclusion.bias)
-
-    def forward(self, latent: Tensor) -> Tensor:
-        """The Bernoulli logits for every y at once, [B, y, class]."""
-        return self._logits(self.latent(latent.detach())[:, None] + self.label)
-
-    def log_likelihood(self, latent: Tensor, candidates: Tensor) -> Tensor:
-        """log p(s | z, y), [B, y], where y is a candidate. Elsewhere q gives it no weight."""
-        class_count = candidates.shape[1]
-        if class_count <= _FEW_CLASSES:
-            others = ~torch.eye(class_count, dtype=torch.bool, device=candidates.device)
-            return _log_chance(self(latent), candidates[:, None], others)
-
-        def of_pairs(bags: Tensor, labels: Tensor) -> Tensor:
-            others = labels[:, None] != torch.arange(class_count, device=labels.device)
-            return _log_chance(self._pair_logits(latent, bags, labels), candidates[bags], others)
-
-        # The backward pass computes each part again, so memory is bounded however many candidates there are.
-        parts = [checkpoint(of_pairs, *pairs, use_reentrant=False) for pairs in _candidate_pairs(candidates)]
-        return parts[0].new_zeros(candidates.shape).masked_scatter(candidates, torch.cat(parts))
-
-    def inclusion_chances(self, latent: Tensor, candidates: Tensor, posterior: Tensor) -> Tensor:
-        """Each class's chance of joining the set, [B, k], where y follows `posterior` over the candidates."""
-        chances = torch.zeros_like(posterior)
-        for bags, labels in _candidate_pairs(candidates):
-            given_label = self._pair_logits(latent, bags, labels).sigmoid().scatter(1, labels[:, None], 1.0)
-            chances.index_add_(0, bags, posterior[bags, labels, None] * given_label)
-        return chances
-
-    def _pair_logits(self, latent: Tensor, bags: Tensor, labels: Tensor) -> Tensor:
-        """[pairs, class]. Unlike indexing, `embedding` sums its gradients in the same order on every run."""
-        of_bags = functional.embedding(bags, self.latent(latent.detach()))
-        return self._logits(of_bags + functional.embedding(labels, self.label))
-
-    def _logits(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = self.inclusion(hidden.relu())
-        return self.release * logits
-
-
-def _candidate_pairs(candidates: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """The bag and the class of every candidate, row by row, in parts of a bounded size."""
-    for pairs in candidates.nonzero().split(max(1, _PART_VALUES // candidates.shape[1])):
-        yield pairs[:, 0], pairs[:, 1]
-
-
-def _log_chance(logits: Tensor, members: Tensor, drawn: Tensor) -> Tensor:
-    """That, of the classes `drawn`, just the `members` join the set. Classes run along the last axis."""
-    signs = torch.where(members, 1.0, -1.0)
-    return (functional.logsigmoid(logits * signs) * drawn).sum(dim=-1)
-
-
 class Promipl(AttentionModel):
+    """With `withheld`, training has two cycles of the learning rate. The first leaves some bags out of the
+    loss, and ends by fitting the logits' scale to them. The second learns from all, then restores that scale."""
+
+    fitted = ("counted",)
+
     settings: PromiplSettings
     output: BatchNormalisation
+    counted: Tensor  # [training bags]: 1 for those in the loss
+    calibrated_scale: Tensor
 
     def __init__(self, architecture: Architecture, settings: PromiplSettings) -> None:
         super().__init__(architecture, settings, BatchNormalisation)
         self.variance = nn.Linear(architecture.embedding_width, architecture.latent_width)
         self.posterior = Posterior(architecture)
-        self.candidate_model = CandidateModel(architecture)
-        if architecture.class_count > _FEW_CLASSES:
+        self.candidate_model = CandidateModel(architecture, settings.fairness_weight)
+        self.register_buffer("calibrated_scale", torch.zeros(()))
+        if architecture.class_count > FEW_CLASSES:
             self.capturable = False  # the number of candidates, and so a shape, differs between steps
         nn.init.zeros_(self.variance.weight)
         nn.init.constant_(self.variance.bias, math.log(math.expm1(_START_VARIANCE)))
+
+    @property
+    def first_cycle(self) -> int:
+        """Its number of epochs."""
+        return max(1, round(_FIRST_CYCLE * self.settings.epochs))
+
+    @property
+    def has_two_cycles(self) -> bool:
+        return self.settings.withheld > 0
+
+    def prepare(self, bags: Bags) -> Bags:
+        self.counted = torch.ones(len(bags), device=self.device)
+        if self.settings.withheld:
+            self.counted[draw_withheld(bags, self.settings.withheld, self.settings.seed)] = 0
+        return super().prepare(bags)
 
     def start_epoch(self, epoch: int) -> None:
         super().start_epoch(epoch)
@@ -130,6 +89,14 @@ class Promipl(AttentionModel):
     def temperature_at(self, epoch: int) -> float:
         """A run of under 100 epochs passes through the same fall faster."""
         return annealed(epoch * max(1, _FULL_EPOCHS / self.settings.epochs), self.settings.min_temperature)
+
+    def learning_rate_at(self, epoch: int) -> float:
+        if not self.has_two_cycles:
+            return super().learning_rate_at(epoch)
+        rate, boundary = self.settings.learning_rate, self.first_cycle
+        if epoch < boundary:
+            return cosine_decay(rate, epoch, boundary)
+        return cosine_decay(_REHEAT * rate, epoch - boundary, self.settings.epochs - boundary)
 
     def pool(
         self, values: Tensor, embeddings: Tensor, scores: Tensor, offsets: Tensor, noise: Noise | None
@@ -160,7 +127,42 @@ class Promipl(AttentionModel):
         ).sum(dim=1)
 
     def loss(self, step: Step, noise: Noise) -> Tensor:
-        return -self.bound(self(step.instances, step.offsets, noise), step.candidates).mean()
+        losses = self.bag_losses(self(*self.view(step, noise), noise), step)
+        if not self.settings.withheld:
+            return losses.mean()
+        counted = self.counted[step.bags]
+        return (losses * counted).sum() / counted.sum().clamp_min(1)
+
+    def view(self, step: Step, noise: Noise) -> tuple[Tensor, Tensor]:
+        """The instances and the offsets of the step's bags, as the model sees them this time."""
+        if not self.settings.instance_dropout:
+            return step.instances, step.offsets
+        return thin_bags(step.instances, step.offsets, 1 - self.settings.instance_dropout, noise)
+
+    def bag_losses(self, state: BagState, step: Step) -> Tensor:
+        return -self.bound(state, step.candidates)
+
+    def support(self, bags: Bags) -> Tensor:
+        """[training bags, k]: the log likelihood, up to a constant, of what is known of a label, by class."""
+        return torch.where(torch.tensor(bags.candidates, device=self.device), 0, MASKED)
+
+    def after_epoch(self, epoch: int, bags: Bags) -> None:
+        if self.settings.withheld and epoch == self.first_cycle:
+            self._calibrate(bags)
+            self.counted.fill_(1)
+
+    def finish(self, bags: Bags) -> None:
+        if self.settings.withheld:
+            self.output.rescale(self.calibrated_scale)
+
+    def _calibrate(self, bags: Bags) -> None:
+        is_withheld = self.counted == 0
+        withheld = bags.select(is_withheld.cpu().numpy())
+        chunks = in_chunks(withheld.instances, withheld.offsets, self.architecture, self.device)
+        logits = torch.cat([self(instances, offsets).logits for _, _, instances, offsets in chunks])
+        temperature = fit_temperature(logits, self.support(bags)[is_withheld])
+        gain = 1 + _GAIN * self.settings.withheld
+        self.calibrated_scale.copy_(gain * self.output.scale() / temperature)
 
     def reconstruct(self, state: BagState, candidates: Tensor, label_weights: Tensor) -> Tensor:
         """Each class's chance of being a candidate, under q."""

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.model import Architecture
-from mipl_training._internal.methods.encoder import Scaling
 from mipl_training._internal.methods.model import BagState, Model
+from mipl_training._internal.methods.scaling import Scaling
 from mipl_training._internal.methods.settings import PresetSettings
 from mipl_training._internal.steps import Noise, in_chunks
 
@@ -33,7 +33,7 @@ class ReducedModel(Model):
         chunks = in_chunks(bags.instances, bags.offsets, self.architecture, torch.device("cpu"))
         vectors = torch.cat([self.reduce(instances, offsets) for _, _, instances, offsets in chunks])
         self.scaling.fit(vectors.numpy(), per_feature=not self.settings.preset.endswith("mnist"))
-        scaled = self.scaling(vectors.to(self.device)).cpu().numpy()
+        scaled = self.scaling(self.scaling.tamed(vectors.to(self.device))).cpu().numpy()
         return replace(bags, instances=scaled, offsets=np.arange(len(bags) + 1), coords=None)
 
     def forward(self, instances: Tensor, offsets: Tensor, noise: Noise | None = None) -> BagState:

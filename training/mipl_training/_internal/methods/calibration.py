@@ -1,0 +1,37 @@
+"""Fitting the logits' scale to bags that were kept out of the loss. It needs no true labels."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.base import Indices
+from mipl_training._internal.datasets import draw_split
+
+_LOG_TEMPERATURE_PRIOR = 0.5  # its standard deviation, which matters only when few withheld bags are wrong
+_STRAY = 0.005  # the share of bags presumed to defy any model, so that no single one sets the temperature
+
+
+def draw_withheld(bags: Bags, share: float, seed: int) -> Indices:
+    """About `share` of the bags, in whole groups. One group cannot be divided, but its bags can."""
+    ungrouped = bags.groups is None or len(np.unique(bags.groups)) < 2
+    return draw_split(replace(bags, groups=None) if ungrouped else bags, 1 - share, seed)[1]
+
+
+def fit_temperature(logits: Tensor, support: Tensor) -> Tensor:
+    """The most probable divisor of the logits, from 1/8 to 8.
+
+    `support` [B, k] is the log likelihood of what is known of each bag's label, for each class that it may be.
+    """
+
+    def log_probability(log_temperature: Tensor) -> Tensor:
+        probabilities = (logits / log_temperature.exp()).softmax(dim=1).nan_to_num()
+        hedged = (1 - _STRAY) * probabilities + _STRAY / logits.shape[1]
+        prior = -((log_temperature / _LOG_TEMPERATURE_PRIOR) ** 2) / 2
+        return (hedged.log() + support).logsumexp(dim=1).sum() + prior
+
+    grid = torch.linspace(-math.log(8), math.log(8), 201, device=logits.device)
+    return grid[torch.stack([log_probability(point) for point in grid]).argmax()].exp()
