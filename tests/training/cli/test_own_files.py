@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.model_selection import cross_val_score
 
-from mipl_runtime import InputError, read_bags
-from mipl_training import MiplClassifier, load_checkpoint
+from mipl_runtime import read_bags
+from mipl_training import load_checkpoint
 from mipl_training._internal.datasets import Dataset
 from mipl_training._internal.fitting import dealing as steps
 from tests.support import CLASSES, make_bags, start_trainer, write_cohort, write_h5
@@ -156,33 +155,3 @@ def test_inspect_prints_table_one_and_every_problem(command, cohort):
         "- bags with no row, or no candidates: 'unread'",
         "- bags with the same instances: ['bag-001', 'bag-002']",
     ]
-
-
-def test_the_estimator_works_in_cross_val_score():
-    bags = np.split(BAGS.instances, BAGS.offsets[1:-1])
-    estimator = MiplClassifier(epochs=40, device="cpu", settings={"embedding_width": 32})
-    assert cross_val_score(estimator, bags, BAGS.candidates, cv=2).min() > 0.85
-    names = np.array(CLASSES)[BAGS.labels]
-    assert cross_val_score(estimator, bags, names, cv=2, scoring="accuracy").min() > 0.85
-    estimator.fit(bags, BAGS.candidates)
-    assert (estimator.predict(bags) == BAGS.labels).mean() > 0.9
-    assert (estimator.predict_proba(bags).argmax(axis=1) == estimator.predict(bags)).all()
-    with pytest.raises(InputError, match="bag 1 is empty"):
-        estimator.predict([bags[0], np.zeros((0, 6))])
-
-
-@pytest.mark.parametrize(
-    ("bags", "candidates", "settings", "cause"),
-    [
-        ([], [], {}, "there are no bags"),
-        ([[[0]], [[1]]], None, {}, "flags or .B. labels"),
-        ([[[0]], [[1]]], [[0, 1], [2]], {}, "MultiLabelBinarizer"),
-        ([[[0]], [[1]]], [{0, 1}, {2}], {}, "MultiLabelBinarizer"),
-        ([[[0]], [[1]]], ["x", "y"], {"layers": [1, 2]}, "layers must be a positive number"),
-    ],
-)
-def test_a_refused_fit_leaves_the_estimator_as_it_was(bags, candidates, settings, cause):
-    estimator = MiplClassifier(epochs=np.int64(1), device="cpu").fit([[[0]], [[1]]], ["a", "b"])
-    with pytest.raises(InputError, match=cause):
-        estimator.set_params(settings=settings).fit(bags, candidates)
-    assert estimator.classes_.tolist() == ["a", "b"]

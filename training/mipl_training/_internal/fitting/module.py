@@ -88,7 +88,8 @@ class MiplModule(nn.Module):
         features = self.encoder(instances)
         self._check_features(features)
         bounds = torch.as_tensor(offsets).cpu()
-        if bounds.ndim != 1 or len(bounds) < 2 or bounds[-1] != len(features) or (bounds.diff() < 1).any():
+        spanning = bounds.ndim == 1 and len(bounds) > 1 and bounds[0] == 0 and bounds[-1] == len(features)
+        if not spanning or (bounds.diff() < 1).any():
             raise InputError(f"offsets must have shape [B + 1], and rise from 0 to {len(features)}")
         noise = None
         if self.training:

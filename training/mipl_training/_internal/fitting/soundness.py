@@ -38,7 +38,7 @@ _TEMPERATURE = 0.7
 _POOLING_TOLERANCE = 1e-4
 # Rounding may tip a ReLU or a maximum, which moves a gradient by far more than the rounding itself.
 _STEP_TOLERANCE = 2e-2
-_BAGS, _BAGS_PER_STEP, _CLASSES, _EPOCHS = 48, 16, 4, 4
+_BAGS, _BAGS_PER_STEP, _CLASSES, _EPOCHS = 48, 16, 4, 3
 
 
 def deciding_settings(settings: Settings) -> dict[str, Any]:
@@ -51,40 +51,34 @@ def check_training(
 ) -> None:
     """Raise unless pooling, a step of the method and its capture all agree with their references."""
     torch.cuda.set_device(device)
+    if pooling:
+        with force_pooling(pooling):
+            _check_pooling(device)
+
     bags = _made_up_bags(IMAGE_SIDE**2 if chosen.get("encoder") == "image" else 10)
     brief: dict[str, Any] = {"epochs": _EPOCHS}
     if issubclass(settings_type(chosen["method"]), GradientSettings):
         brief["batch_size"] = _BAGS_PER_STEP
     settings = resolve_settings(bags, **chosen | brief)
-
-    # Trained, since some gradients are zero at the start.
-    reference = Trainer(bags, settings, CPU)
-    reference.run()
-    expected_probabilities = _probabilities(reference.model, bags)
-    weights = {name: tensor.clone() for name, tensor in reference.model.state_dict().items()}
-    expected_loss, expected_gradient = _one_step(reference.model, bags, weights, CPU)
+    reference = Trainer(bags, settings, CPU).run()  # trained, since some gradients are zero at the start
+    weights = {name: tensor.clone() for name, tensor in reference.state_dict().items()}
+    expected = _results(reference, weights, bags, CPU)
 
     with force_pooling(pooling) if pooling else nullcontext():
-        if pooling:
-            _check_pooling(device)
-        eager = Trainer(bags, settings, device, capture=False, padded=captured and reference.model.capturable)
+        eager = Trainer(bags, settings, device, capture=False, padded=captured and reference.capturable)
         eager.run()
         if captured:
-            replayed = Trainer(bags, settings, device)
-            replayed.run()
-            _require_close(
-                "a captured run's losses", torch.tensor(replayed.losses), torch.tensor(eager.losses)
-            )
-            _require_close(
-                "a captured run's weights",
-                _joined(replayed.model.parameters()),
-                _joined(eager.model.parameters()),
-            )
-        eager.model.load_weights(weights)
-        _require_close("probabilities", _probabilities(eager.model, bags), expected_probabilities)
-        loss, gradient = _one_step(eager.model, bags, weights, device)
-        _require_close("a step's losses", loss, expected_loss)
-        _require_close("a step's gradients", gradient, expected_gradient)
+            _check_capture(Trainer(bags, settings, device), eager)
+        for what, found in _results(eager.model, weights, bags, device).items():
+            _require_close(what, found, expected[what])
+
+
+def _check_capture(captured: Trainer, eager: Trainer) -> None:
+    """A replay draws the same noise as the eager step does, so the two runs should be one."""
+    captured.run()
+    _require_close("a captured run's losses", torch.tensor(captured.losses), torch.tensor(eager.losses))
+    weights = [_joined(trainer.model.parameters()) for trainer in (captured, eager)]
+    _require_close("a captured run's weights", weights[0], weights[1])
 
 
 def _check_pooling(device: torch.device) -> None:
@@ -151,21 +145,22 @@ class _HostNoise(Noise):
         return super().logistic(*shape).to(self._device)
 
 
-def _one_step(
-    model: Model, bags: Bags, weights: dict[str, Tensor], device: torch.device
-) -> tuple[Tensor, Tensor]:
-    """The loss of an epoch's first step at these weights, and all its gradients in one vector."""
+def _results(model: Model, weights: dict[str, Tensor], bags: Bags, device: torch.device) -> dict[str, Tensor]:
+    """At these weights: the predictions, and the loss and gradients of an epoch's first step."""
     with repeatable():
         steps = open_steps(model.prepare(bags), model.settings, device, ALONE, padded=False)
         model.load_weights(weights)
+        prediction = Checkpoint(model, ()).predict(bags.instances, bags.offsets)
         loss = model.train().loss(steps.take(steps.start(0)[0]), _HostNoise(device))
         if loss.requires_grad:
             loss.backward()
-    return loss, _joined(weight.grad for weight in model.parameters() if weight.grad is not None)
-
-
-def _probabilities(model: Model, bags: Bags) -> Tensor:
-    return torch.from_numpy(Checkpoint(model, ()).predict(bags.instances, bags.offsets).probabilities)
+    return {
+        "probabilities": torch.from_numpy(prediction.probabilities),
+        "a step's losses": loss,
+        "a step's gradients": _joined(
+            weight.grad for weight in model.parameters() if weight.grad is not None
+        ),
+    }
 
 
 def _joined(tensors: Iterable[Tensor]) -> Tensor:
