@@ -101,6 +101,7 @@ def test_a_sound_gpu_gets_the_graph_and_is_checked_once(monkeypatch, in_process)
     [
         *({"method": name} for name in METHODS if "-mean" not in name),
         {"method": "promipl-plus", "encoder": "image"},
+        {"method": "promipl", "instance_dropout": 0.1},
     ],
     ids=str,
 )
