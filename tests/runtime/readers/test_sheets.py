@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mipl_runtime import InputError, read_bags
-from mipl_runtime._internal.readers.long_table import read_long_table
 
 IDS = ["007", "7", "NA", "a/e\u0301.png"]
 SETS = [["cat", "dog"], ["dog"], ["cat"], ["cat", "dog"]]
@@ -194,7 +193,7 @@ def test_a_parquet_index_may_repeat_a_column():
 def test_a_table_read_for_a_model_keeps_its_unlabelled_bags():
     path = Path(write("t.csv", "bag,label,x\n1,b,0\n2,,0\n"))
     with pytest.warns(UserWarning, match="no candidates: '2'"):
-        bags, _ = read_long_table(path, "bag", None, [], ["b", "a"])
+        bags = read_bags(path, bag_column="bag", classes=["b", "a"])
     assert (sets_of(bags), bags.labels.tolist()) == ([["b"], ["b", "a"]], [0, -1])
 
 

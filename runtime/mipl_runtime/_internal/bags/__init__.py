@@ -20,7 +20,9 @@ from mipl_runtime._internal.bags.collection import (
     naming_bags,
 )
 from mipl_runtime._internal.bags.disk_rows import FileRows
+from mipl_runtime._internal.bags.doubts import training_doubts
 from mipl_runtime._internal.bags.feature_file import FEATURE_SUFFIXES, open_features
+from mipl_runtime._internal.bags.patients import by_slide, keep_slides, merge_groups
 from mipl_runtime._internal.bags.provenance import COLUMNS, check_provenance
 from mipl_runtime._internal.bags.readings import Readings, unite_readings
 from mipl_runtime._internal.bags.slides import Slide, Slides, Tiles, bag_offsets
@@ -49,15 +51,19 @@ __all__ = [
     "assemble",
     "bag_offsets",
     "batch_profiles",
+    "by_slide",
     "check_each_bag",
     "check_provenance",
     "check_spelling",
     "chunk_bags",
     "in_pieces",
+    "keep_slides",
+    "merge_groups",
     "naming_bags",
     "open_features",
     "plan_batches",
     "quoted",
     "store_of",
+    "training_doubts",
     "unite_readings",
 ]

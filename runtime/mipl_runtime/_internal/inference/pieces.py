@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,21 +14,19 @@ from mipl_runtime._internal.backends import CHUNK_VALUES, Classifier
 from mipl_runtime._internal.bags import FEATURE_SUFFIXES, Bags, Skipped, chunk_bags
 from mipl_runtime._internal.base import Indices, InputError, convert_candidates, naming
 from mipl_runtime._internal.readers import (
-    BAG_FILES,
     Reading,
+    Sheet,
     accept_bags,
     find_bags,
     generate_bags,
     holds_images,
-    list_feature_files,
+    label_bags,
+    list_bag_files,
     locate_images,
     no_bags,
     read_source,
     reason,
 )
-
-if TYPE_CHECKING:
-    from mipl_runtime._internal.readers import Entry
 
 _FEWEST_PIECES = 64  # of a source that is cut, so that workers finish at about the same time
 _MOST_IMAGES = 256
@@ -53,7 +51,7 @@ def open_inputs(paths: Sequence[Path], classifier: Classifier, reading: Reading,
     for path in paths if len(paths) > 1 else ():  # a mistyped name should stop the command now
         if path.is_dir() or not path.exists():
             raise InputError(f"{path}: is missing or is a folder: give one folder, or any number of files")
-    files = _bag_files(paths[0]) if len(paths) == 1 else paths
+    files = list_bag_files(paths[0]) if len(paths) == 1 else paths
     inside = len(paths) == 1 and bool(files)  # pictures beside bag files may well be plots or heat maps
     if not (inside and classifier.generator is None) and all(map(holds_images, paths)):
         if inside:
@@ -67,13 +65,6 @@ def open_inputs(paths: Sequence[Path], classifier: Classifier, reading: Reading,
         raise InputError(f"{name}: --labels goes with one bag file or table, as several may share ids")
     read = partial(_read_file, reading, classifier.classes)
     return Inputs(name, [Piece(str(file), partial(read, file), {}) for file in files], apart=True)
-
-
-def _bag_files(path: Path) -> list[Path]:
-    """Those in a folder, unless it is a cohort: some keep each slide's coordinates in an .npz beside it."""
-    if not path.is_dir() or list_feature_files(path):
-        return []
-    return sorted(file for file in path.glob("[!.]*") if file.suffix.lower() in BAG_FILES)
 
 
 def _runs(ids: Sequence[str], offsets: Indices, most: int) -> Iterator[tuple[slice, dict[str, int]]]:
@@ -97,8 +88,9 @@ def _source_pieces(
             bags = _name_classes(bags, classes)
     ids, pieces = bags.ids.tolist(), []
     for run, earlier in _runs(ids, bags.offsets, CHUNK_VALUES // bags.width):
-        own = {bag: problems[bag] for bag in ids[run] if bag in problems}
-        pieces.append(Piece(name, partial(read, bags.select(np.arange(run.start, run.stop)), own), earlier))
+        part = bags.select(np.arange(run.start, run.stop))
+        own = {slide: problems[slide] for slide in (part.slides or part).ids.tolist() if slide in problems}
+        pieces.append(Piece(name, partial(read, part, own), earlier))
     return pieces
 
 
@@ -116,20 +108,21 @@ def _image_pieces(
         raise InputError(
             f"{name}: the model takes bag files only: its bags did not come from images by `mipl-data build`"
         )
-    if other := reading.given("labels", "skip_bad"):
-        raise InputError(f"{other[0]} does not apply to images")
+    if reading.bag_column or reading.exclude:
+        raise InputError(f"{'--bag-column' if reading.bag_column else '--exclude'} does not apply to images")
+    with naming(name):
+        reading.check_has_sheet()
     folder, ids = locate_images(paths[0]) if len(paths) == 1 else (Path(), list(map(str, paths)))
-    entries = None
+    sheets = []
     if reading.labels:
         from mipl_runtime._internal.readers import read_sheet
 
-        entries = read_sheet(reading.labels[0], ids)
-    read = partial(
-        _read_images, folder, classifier.generator, classifier.classes, reading, 1 if cut else None
-    )
+        sheets.append(read_sheet(reading, ids, classifier.classes))
+    cut = cut and not reading.bag_by  # a group's images may lie anywhere among the others
+    read = partial(_read_images, folder, classifier.generator, reading, 1 if cut else None)
     pieces = []
     for run, earlier in _runs(ids, np.arange(len(ids) + 1), _MOST_IMAGES) if cut else [(slice(None), {})]:
-        own = None if entries is None else {bag: entries[bag] for bag in ids[run] if bag in entries}
+        own = [sheet.only(ids[run]) for sheet in sheets]
         pieces.append(Piece(name, partial(read, ids[run], own), earlier))
     return pieces
 
@@ -150,17 +143,11 @@ def _accept(name: str, bags: Bags, problems: dict[str, str], device: str, **opti
 def _read_images(
     folder: Path,
     generator: str,
-    classes: Sequence[str],
     reading: Reading,
     jobs: int | None,
     names: list[str],
-    entries: "dict[str, Entry] | None",
+    sheets: Sequence[Sheet],
     device: str,
 ) -> Bags:
     bags = generate_bags(folder, names, generator, jobs, device, reading.skip_bad)
-    if entries is None or not bags:
-        return bags
-    from mipl_runtime._internal.readers import annotate
-
-    with naming(reading.labels[0]):
-        return annotate(bags, entries, classes)
+    return label_bags(bags, sheets, reading.bag_by) if bags else bags

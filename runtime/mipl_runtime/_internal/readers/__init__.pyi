@@ -1,30 +1,35 @@
-from .folder import list_feature_files
 from .images import find_images, generate_bags, holds_images, locate_images, read_images
+from .labelling import Entry, Sheet, label_bags
+from .layouts import list_bag_files
 from .mat import read_variables
+from .matching import match_ids
+from .names import require_column, warn_of
 from .npz import read_arrays
-from .options import Reading
-from .reading import BAG_FILES, accept_bags, find_bags, read_bags, read_source
+from .options import PublishedSplit, Reading
+from .reading import accept_bags, find_bags, is_sheet, read_bags, read_source, read_with_sides
 from .roles import refuse_non_features
 from .screening import Problems, kept_positions, no_bags, pack, reason, screen, skip
-from .sheet import Entry, annotate, check_learnable, read_sheet
-from .tables import as_features, read_text_table, require_column
+from .sheet import read_sheet
+from .tables import as_features, read_text_table
 
 __all__ = [
-    "BAG_FILES",
     "Entry",
     "Problems",
+    "PublishedSplit",
     "Reading",
+    "Sheet",
     "accept_bags",
-    "annotate",
     "as_features",
-    "check_learnable",
     "find_bags",
     "find_images",
     "generate_bags",
     "holds_images",
+    "is_sheet",
     "kept_positions",
-    "list_feature_files",
+    "label_bags",
+    "list_bag_files",
     "locate_images",
+    "match_ids",
     "no_bags",
     "pack",
     "read_arrays",
@@ -34,9 +39,11 @@ __all__ = [
     "read_source",
     "read_text_table",
     "read_variables",
+    "read_with_sides",
     "reason",
     "refuse_non_features",
     "require_column",
     "screen",
     "skip",
+    "warn_of",
 ]

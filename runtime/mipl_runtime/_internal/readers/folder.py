@@ -1,79 +1,46 @@
-"""A folder with a feature file for each bag. Only the headers are read here."""
+"""A feature file for each bag. Only the headers are read here."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mipl_runtime._internal.bags import FEATURE_SUFFIXES, FileRows, assemble, open_features
+from mipl_runtime._internal.bags import FileRows, assemble, bag_offsets, open_features
 from mipl_runtime._internal.base import InputError, offsets_from_sizes
 from mipl_runtime._internal.readers.screening import Found, Problems, common_width, reason
 
-_INNER_FOLDERS = ("h5_files", "pt_files", "features")  # CLAM's two, of which the first has coords; torchmil's
 _TRIDENT_PREFIX = "features_"
 
 
-def list_feature_files(folder: Path) -> list[Path]:
-    for place in (folder, *(folder / name for name in _INNER_FOLDERS)):
-        if files := sorted(path for path in place.glob("[!.]*") if path.suffix.lower() in FEATURE_SUFFIXES):
-            return files
-    return []
-
-
-def find_feature_files(folder: Path) -> Sequence[Path]:
-    files = list_feature_files(folder)
-    if not files:
-        inner = sorted(
-            path.name for path in folder.glob("[!.]*") if path.is_dir() and list_feature_files(path)
-        )
-        remedy = (
-            f"name one of its folders, {inner[:8]}"
-            if inner
-            else "for images, make a bag file with `mipl-data build`"
-        )
-        raise InputError(f"holds no .h5, .npy or .pt files: {remedy}")
-    return check_distinct(files)
-
-
-def check_distinct(files: Sequence[Path]) -> Sequence[Path]:
-    name, count = Counter(path.stem for path in files).most_common(1)[0]
-    if count > 1:
-        raise InputError(
-            f"has more than one file for bag {name!r}: a bag's id is its file's name, so keep one of them"
-        )
-    return files
-
-
 def read_feature_files(paths: Sequence[Path], **optional: Any) -> Found:
-    """A bag's id is its file's name without the extension."""
-    problems: Problems = {}
-    shapes: dict[str, tuple[int, ...]] = {}
+    """`optional` are the other arrays of a bag file. By default, a bag's id is its file's name."""
+    faults: dict[Path, str] = {}
+    shapes: dict[Path, tuple[int, ...]] = {}
     extractors: dict[str, Path] = {}
     for path in paths:
         try:
             with open_features(path) as file:
-                shapes[path.stem] = file.shape()
-                folder = path.absolute().parent.name
-                by_folder = (
-                    folder.removeprefix(_TRIDENT_PREFIX)
-                    if folder.startswith(_TRIDENT_PREFIX) and file.coords is not None
-                    else None
-                )
-                if name := file.extractor or by_folder:
+                shapes[path] = file.shape()
+                if name := file.extractor or (file.coords is not None and _extractor_by_folder(path)):
                     extractors.setdefault(name, path)
         except InputError as error:
-            problems[path.stem] = f"in {path.name} {reason(error).removeprefix(f'{path}: ')}"
+            faults[path] = f"in {path.name} {reason(error).removeprefix(f'{path}: ')}"
     if len(extractors) > 1:
-        raise InputError(
-            "mixes feature extractors: "
-            + ", ".join(f"{name} in {path.name}" for name, path in extractors.items())
-        )
-    width = common_width(shapes, problems)
-    offsets = offsets_from_sizes([0 if path.stem in problems else shapes[path.stem][0] for path in paths])
-    named = {"ids": [path.stem for path in paths], "extractor": next(iter(extractors), None)}
-    bags = assemble(FileRows(paths, offsets, width), offsets, **named | optional)
-    return bags, {
-        str(name): problems[path.stem]
-        for name, path in zip(bags.ids, paths, strict=True)
-        if path.stem in problems
+        listed = ", ".join(f"{name} in {path.name}" for name, path in extractors.items())
+        raise InputError(f"mixes feature extractors: {listed}")
+    width = common_width(shapes, faults)
+    offsets = offsets_from_sizes([0 if path in faults else shapes[path][0] for path in paths])
+    rows = FileRows(paths, offsets, width)
+    arrays = {"ids": [path.stem for path in paths], "extractor": next(iter(extractors), None)} | optional
+    if "slide_bags" in arrays:
+        arrays["slide_offsets"], offsets = offsets, bag_offsets(offsets, optional["slide_bags"])
+    bags = assemble(rows, offsets, **arrays)
+    names = (bags.slides or bags).ids.tolist()
+    problems: Problems = {
+        name: faults[path] for name, path in zip(names, paths, strict=True) if path in faults
     }
+    return bags, problems
+
+
+def _extractor_by_folder(path: Path) -> str | None:
+    folder = path.absolute().parent.name
+    return folder.removeprefix(_TRIDENT_PREFIX) if folder.startswith(_TRIDENT_PREFIX) else None

@@ -1,8 +1,7 @@
 """Images in, a bag for each out. The generators are imported on use: most runs read bag files."""
 
-import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +10,7 @@ import numpy as np
 
 from mipl_runtime._internal.bags import Bags, Skipped
 from mipl_runtime._internal.base import InputError, StrPath, needing, offsets_from_sizes
-from mipl_runtime._internal.readers.folder import list_feature_files
+from mipl_runtime._internal.readers.layouts import holds_features, walk
 from mipl_runtime._internal.readers.screening import no_bags
 
 if TYPE_CHECKING:
@@ -45,21 +44,19 @@ _UNREAD_SUFFIXES = {
     ".dng",
     ".psd",
 }
-_STRAY_FOLDERS = {"__MACOSX", "@eaDir"}
 
 
 def holds_images(path: Path) -> bool:
     """A folder with feature files in it is a cohort, whatever pictures lie beside them."""
     if path.is_dir():
-        has_features = any(map(list_feature_files, (path, *path.glob("[!.]*/"))))
         pictures = _SUFFIXES | _UNREAD_SUFFIXES
-        return not has_features and any(file.suffix.lower() in pictures for file in _walk(path, frozenset()))
+        return not holds_features(path) and any(file.suffix.lower() in pictures for file in walk(path, []))
     return path.suffix.lower() in _SUFFIXES
 
 
 def find_images(folder: Path) -> list[str]:
     """The images at any depth, as sorted paths from `folder` with forward slashes. Hidden files are skipped."""
-    files = sorted(file.relative_to(folder).as_posix() for file in _walk(folder, frozenset()))
+    files = sorted(file.relative_to(folder).as_posix() for file in walk(folder))
     if unread := [name for name in files if Path(name).suffix.lower() in _UNREAD_SUFFIXES]:
         warnings.warn(
             f"{folder}: left out {len(unread):,} in formats that are not read, such as {unread[0]}: "
@@ -69,20 +66,6 @@ def find_images(folder: Path) -> list[str]:
     if names := [name for name in files if Path(name).suffix.lower() in _SUFFIXES]:
         return names
     raise InputError(f"{folder}: holds no images ({', '.join(sorted(_SUFFIXES))})")
-
-
-def _walk(folder: Path, parents: frozenset[Path]) -> Iterator[Path]:
-    """Links are followed, except back into a folder that is being walked."""
-    if (real := folder.resolve()) in parents:
-        return
-    try:
-        entries = list(os.scandir(folder))
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be read: {error.strerror}") from None
-    for entry in entries:
-        if not entry.name.startswith(".") and entry.name not in _STRAY_FOLDERS:
-            path = folder / entry.name
-            yield from _walk(path, parents | {real}) if entry.is_dir() else [path]
 
 
 def read_images(

@@ -1,109 +1,249 @@
-"""A table with a row for each instance, and a column that says which bag it belongs to."""
+"""Tables with a row for each instance: one for a whole cohort, or one for each bag."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from mipl_runtime._internal.bags import COLUMNS, assemble
-from mipl_runtime._internal.base import InputError, naming, needing, offsets_from_sizes, open_input
-from mipl_runtime._internal.readers import roles, sheet, tables
-from mipl_runtime._internal.readers.screening import Found
-from mipl_runtime._internal.readers.tables import Table, find_column, plain
+from mipl_runtime._internal.bags import COLUMNS, Bags, assemble
+from mipl_runtime._internal.base import (
+    Floats,
+    Indices,
+    InputError,
+    naming,
+    needing,
+    offsets_from_sizes,
+    open_input,
+)
+from mipl_runtime._internal.readers import roles, tables
+from mipl_runtime._internal.readers.class_names import read_class_map
+from mipl_runtime._internal.readers.joining import Rows
+from mipl_runtime._internal.readers.labelling import Sheet
+from mipl_runtime._internal.readers.names import clean, find_column, plain, require_column, warn_of
+from mipl_runtime._internal.readers.options import PublishedSplit, Reading
+from mipl_runtime._internal.readers.screening import Found, Problems, pack, reason
+from mipl_runtime._internal.readers.sheet import gather, named_columns, read_sheet
+from mipl_runtime._internal.readers.tables import Table
 
 with needing("cohort"):
     import pandas
 
-_COORDS = ("coordx", "coordy")
+_COORDS = ("coord_x", "coord_y")
+
+
+class _Instances(NamedTuple):
+    features: Floats  # [N, d]
+    names: list[str]  # [d]
+    coords: Floats | None
+
+
+@dataclass(frozen=True)
+class _LongTable:
+    instances: _Instances
+    has_header: bool
+    ids: list[str]  # in the order of their first rows
+    members: Indices  # [N], each row's bag
+    about: Rows  # the distinct rows of the columns that describe bags
+    spellings: dict[str, str | None]  # of the columns that the user named, if it has them
 
 
 def read_long_table(
-    path: Path,
-    bag_column: str | None,
-    label_column: str | None,
-    exclude: Sequence[str],
-    classes: Sequence[str] | None = None,
-) -> Found:
-    """Bags come in the order of their first rows. Columns are given by name, or by number from 1.
-
-    Where the table gives candidates, bags without any are left out; or given a model's `classes`, kept.
-    """
+    path: Path, reading: Reading, classes: Sequence[str] | None, split: PublishedSplit | None
+) -> tuple[Bags, list[Sheet]]:
+    """The bags, and what the table itself and then any sheets say of them."""
+    named = named_columns(reading, split)
     open_input(path).close()
     with naming(path):
-        if bag_column is None:
-            raise InputError("is a table: say which column names the bag, with --bag-column")
-        named = [bag_column, *([label_column] if label_column else []), *exclude]
-        table, has_names = (
-            _read_parquet(path) if path.suffix.lower() == ".parquet" else _read_csv(path, named)
-        )
-        bag_column, *others = (tables.require_column(table, name) for name in named)
-        label_column = others.pop(0) if label_column else None
-        if {bag_column, label_column} & {*others} or bag_column == label_column:
-            raise InputError("one column is given to two options")
-        table = table.drop(columns=others)
-        about = [
-            name for name in table.columns if name in (bag_column, label_column) or roles.describes_bag(name)
-        ]
-        coords = [name for wanted in _COORDS if (name := find_column(table, [wanted]))]
-        if len(coords) == 1:
-            raise InputError(
-                f"has only one of coord_x and coord_y: add the other, or --exclude {coords[0]!r}"
-            )
-        features = table.drop(columns=[*about, *coords])
-        roles.refuse_non_features(features)
+        table = _open(path, reading, named)
+    sheets = []
+    if reading.labels or (split and split.sheet):
+        elsewhere = [given for given, found in table.spellings.items() if found]
+        sheets.append(read_sheet(reading, table.ids, classes, split=split, elsewhere=elsewhere))
 
-        texts = tables.as_text(table[about])
-        if (nameless := texts[bag_column] == "").any():
-            raise InputError(f"row {nameless.idxmax()} has nothing in column {bag_column!r}")
-        members, ids = texts[bag_column].factorize()
-        order = np.argsort(members, kind="stable")
+    class_map = None if reading.class_map is None else read_class_map(reading.class_map)
+    named, about = named.spelled(table.spellings), table.about
+    own = [name for name in about.columns if roles.gives_labels(name) or name in (*named.labels, named.truth)]
+    known = {*(classes or ()), *(class_map.meanings if class_map else ())}
+    known |= {name for sheet in sheets for name in sheet.classes()}
+    known |= {
+        part
+        for name in own
+        for cell in set(about.columns[name])
+        for part in cell.replace("|", ";").split(";")
+    }
+    known = set(map(plain, known)) - {""}
+    features, names = _without_flags(path, table, known)
+
+    with naming(path):
+        order = np.argsort(table.members, kind="stable")
+        coords = table.instances.coords
         bags = assemble(
-            tables.as_features(features)[order],
-            offsets_from_sizes(np.bincount(members)),
-            ids=list(ids),
-            coords=tables.as_features(table[coords])[order] if coords else None,
-            extractor=COLUMNS + ", ".join(map(plain, features.columns)) if has_names else None,
+            features[order],
+            offsets_from_sizes(np.bincount(table.members)),
+            ids=table.ids,
+            coords=None if coords is None else coords[order],
+            extractor=COLUMNS + ", ".join(map(plain, names)) if table.has_header else None,
         )
-        rows = texts.drop_duplicates()
-        found = roles.find_roles(rows, bag_column, label_column)
-        if found.opinions:
-            bags = sheet.annotate(bags, sheet.gather(rows, found, list(ids), path), classes)
-        elif found.truth or found.group:  # no candidates, so these bags are for classifying
-            if (twice := rows[bag_column].duplicated()).any():
-                raise InputError(
-                    f"row {twice.idxmax()}: bag {rows[bag_column][twice].iloc[0]!r} differs from its rows above"
-                )
-            if found.group:
-                bags = replace(bags, groups=rows[found.group].to_numpy(np.str_))
-            if found.truth:
-                labels, names = rows[found.truth].mask(rows[found.truth] == "").factorize(sort=True)
-                bags = replace(bags, labels=labels.astype(np.int64), classes=np.array(names, np.str_))
-    return bags, {}
+        found = roles.find_roles(about.columns, named, [], known)
+        if named.labels and (rivals := list(filter(roles.gives_labels, found.unused))):
+            raise InputError(
+                f"columns {named.labels[0]!r} and {rivals[0]!r} could both give labels: "
+                "give --label-column for both, or --exclude one"
+            )
+    if about.columns:
+        sheets.insert(0, gather(str(path), about, found, table.ids, reading, classes, class_map))
+    return bags, sheets
 
 
-def _read_parquet(path: Path) -> tuple[Table, bool]:
+def read_table_folder(folder: Path, paths: Sequence[Path], exclude: Sequence[str]) -> Found:
+    """A table for each bag, whose id is the file's name without the extension. They are read whole."""
+    ids = [path.stem for path in paths]
+    problems: Problems = {}
+    read: dict[str, _Instances] = {}
+    for name, path in zip(ids, paths, strict=True):
+        try:
+            table, _ = _read(path, None, exclude)
+            read[name] = _instances(table.drop(columns=[require_column(table, given) for given in exclude]))
+        except InputError as error:
+            problems[name] = f"in {path.name} {reason(error)}"
+    first = next(iter(read), "")
+    for name, instances in read.items():
+        if len(instances.names) == len(read[first].names) and instances.names != read[first].names:
+            raise InputError(f"{folder}: {first!r} and {name!r} have other columns, or another order of them")
+    faults: Problems = {}
+    packed = pack(ids, [read[name].features if name in read else [] for name in ids], faults)
+    problems = faults | problems
+    placed = [read[name].coords for name in ids if name not in problems]
+    coords = [points for points in placed if points is not None]
+    has_coords = bool(coords) and len(coords) == len(placed)
+    return assemble(*packed, ids=ids, coords=np.concatenate(coords) if has_coords else None), problems
+
+
+def lacks_features(path: Path, other: Path, key: str) -> bool:
+    """Whether a table is narrower than an `other`, and has none of its features. `key` names the bags."""
+    if ".parquet" in (path.suffix.lower(), other.suffix.lower()):
+        return path.suffix.lower() != ".parquet" and _first_row(path).shape[1] == 1
+    own, theirs = (list(_first_row(table).iloc[0]) for table in (path, other))
+    shared = set(map(plain, own)) & set(map(plain, theirs)) - {plain(key), ""}
+    return len(own) < len(theirs) and all(
+        roles.describes_bag(name) or roles.names_bag(name) for name in shared
+    )
+
+
+def _open(path: Path, reading: Reading, named: roles.Named) -> _LongTable:
+    key = reading.bag_column or (None if reading.labels else reading.id_column)
+    if key is None:
+        raise InputError("is a table: say which column names the bag, with --bag-column")
+    table, has_header = _read(path, key, [*named.all(), *reading.exclude])
+    key = require_column(table, key)
+    excluded = [require_column(table, given) for given in reading.exclude]
+    find = find_column if reading.labels else require_column  # a sheet may have what the table lacks
+    spellings = {given: find(table, given) for given in named.all()}
+    chosen = named.spelled(spellings)
+    if {key, *chosen.all()} & {*excluded} or key in chosen.labels:
+        raise InputError("one column is given to two options")
+    table = table.drop(columns=excluded)
+    about = [name for name in table if name in chosen.all() or (name != key and roles.describes_bag(name))]
+    described = list(dict.fromkeys([key, *about]))
+    instances = _instances(table.drop(columns=described))
+
+    texts = tables.as_text(table[described])
+    if (nameless := texts[key] == "").any():
+        raise InputError(f"row {nameless.idxmax()} has nothing in column {key!r}")
+    members, ids = texts[key].factorize()
+    distinct = texts.drop_duplicates()
+    rows = Rows(
+        {name: distinct[name].tolist() for name in about},
+        list(distinct[key]),
+        [f"{path}: row {number}" for number in distinct.index],
+    )
+    return _LongTable(instances, has_header, list(ids), members.astype(np.int64), rows, spellings)
+
+
+def _instances(table: Table) -> _Instances:
+    coords = [name for wanted in _COORDS if (name := find_column(table, wanted))]
+    if len(coords) == 1:
+        raise InputError(f"has only one of coord_x and coord_y: add the other, or --exclude {coords[0]!r}")
+    features = table.drop(columns=coords)
+    roles.refuse_non_features(features)
+    return _Instances(
+        tables.as_features(features), list(features), tables.as_features(table[coords]) if coords else None
+    )
+
+
+def _without_flags(path: Path, table: _LongTable, classes: Collection[str]) -> tuple[Floats, list[str]]:
+    """Columns of 0 and 1 that are classes move from the features into `table.about`, or they would give the answer."""
+    features, names, _ = table.instances
+    if not table.has_header:
+        return features, names
+    firsts = np.unique(table.members, return_index=True)[1]
+    steady = {}  # columns of 0 and 1 that never change within a bag, with each bag's value
+    for index in np.flatnonzero(np.isin(np.nan_to_num(features[firsts]), (0, 1)).all(axis=0)):
+        column = np.nan_to_num(features[:, index])
+        if np.array_equal(column, column[firsts][table.members]):
+            steady[names[index]] = column[firsts] == 1
+    varying = [name for name, values in steady.items() if values.any() and not values.all()]
+    flags = [name for name in steady if plain(name) in classes and (name in varying or not name.isdecimal())]
+
+    has_long_bags = len(firsts) < len(features)
+    if not classes and 1 < len(varying) < len(names) and has_long_bags:
+        if np.any([steady[name] for name in varying], axis=0).all():
+            flags = varying
+            remedy = "if they are features, say what the classes are with --labels or --class-map"
+            warn_of(path, "columns of 0 and 1 that are taken as the candidates", flags, remedy)
+        else:
+            warn_of(
+                path,
+                "features that are 0 or 1 throughout each bag",
+                varying,
+                "if classes, declare them with --class-map",
+            )
+    namesakes = [
+        name for name in names if plain(name) in classes and name not in flags and not name.isdecimal()
+    ]
+    warn_of(
+        path, "features with the name of a class", namesakes, "if they give the answer away, --exclude them"
+    )
+    patients = [name for name in names if roles.looks_like_group(name)]
+    warn_of(path, "features that look like patients' numbers", patients, "give --group-column or --exclude")
+    if not flags:
+        return features, names
+
+    position = {bag: index for index, bag in enumerate(table.ids)}
+    for name in flags:
+        table.about.columns[name] = [str(int(steady[name][position[str(bag)]])) for bag in table.about.bags]
+    kept = [name not in flags for name in names]
+    return features[:, kept], [name for name in names if name not in flags]
+
+
+def _read(path: Path, key: str | None, named: Sequence[str]) -> tuple[Table, bool]:
+    """The table, and whether its features have names."""
+    if path.suffix.lower() != ".parquet":
+        return _read_csv(path, key, [key, *named] if key else list(named))
     with tables.parsing():
         table = pandas.read_parquet(path, dtype_backend="numpy_nullable")
-    if named := [name for name in table.index.names if name is not None and name not in table.columns]:
-        table = table.reset_index(named)
-    table = table.reset_index(drop=True)
-    return tables.with_header(
-        table.set_axis(table.index + 1), [tables.clean(str(name)) for name in table]
-    ), True
+    if indexes := [name for name in table.index.names if name is not None and name not in table.columns]:
+        table = table.reset_index(indexes)
+    table = table.set_axis(pandas.RangeIndex(1, len(table) + 1))
+    return tables.with_header(table, [clean(str(name)) for name in table]), True
 
 
-def _read_csv(path: Path, named: list[str]) -> tuple[Table, bool]:
-    """The table, and whether its features have names."""
-    first = tables.as_text(tables.read_cells(path, nrows=1, dtype=str))
+def _first_row(path: Path) -> Table:
+    return tables.as_text(tables.read_cells(path, nrows=1, dtype=str))
+
+
+def _read_csv(path: Path, key: str | None, named: list[str]) -> tuple[Table, bool]:
+    first = _first_row(path)
     header = list(first.iloc[0])
-    headless = _is_instance(header, named)
+    headless = _is_instance(header, key, named)
     if headless:
         header = [str(number) for number in range(1, len(header) + 1)]
     wanted = set(map(plain, named))
     by_number = [str(number + (header[0] != "")) for number in range(len(header))]
     as_text = {
-        index: str
+        index: object
         for index, name in enumerate(header)
         if plain(name) in wanted or roles.describes_bag(name) or by_number[index] in named
     }
@@ -116,9 +256,8 @@ def _read_csv(path: Path, named: list[str]) -> tuple[Table, bool]:
         header, table = header[:-1], table.iloc[:, :-1]
     # One caption over all the features.
     if len(header) == 2 and table.shape[1] > 2 and header[1].startswith("["):
-        return tables.with_header(
-            table, [header[0], *(f"feature {number}" for number in range(1, table.shape[1]))]
-        ), False
+        names = [f"feature {number}" for number in range(1, table.shape[1])]
+        return tables.with_header(table, [header[0], *names]), False
     if len(header) != table.shape[1]:
         raise InputError(
             f"has {len(header)} cells in its first row, {header[:4]}, and {table.shape[1]} in the next"
@@ -126,16 +265,17 @@ def _read_csv(path: Path, named: list[str]) -> tuple[Table, bool]:
     return tables.with_header(table, header), not headless
 
 
-def _is_instance(row: list[str], named: list[str]) -> bool:
+def _is_instance(row: list[str], key: str | None, named: list[str]) -> bool:
     """A first row is no header if every column was given by number, its bag's cell is no name of a
     column, and its other cells are numbers, present or missing, that do not just count the columns."""
     if not row[0] or not all(name.isdecimal() for name in named):
         return False
-    bag = next((cell for number, cell in enumerate(row, 1) if str(number) == named[0]), "")
+    bag = next((cell for number, cell in enumerate(row, 1) if str(number) == key), "")
     if roles.names_bag(bag) or roles.describes_bag(bag):
         return False
     rest = [cell for number, cell in enumerate(row, 1) if str(number) not in named]
-    given = [cell for cell in rest if cell.lower() not in tables.MISSING]
-    if any(cells[1:] and cells == [str(number) for number in range(len(cells))] for cells in (row, rest)):
+    counts = [row, rest] if key else [row, ["0", *row]]
+    if any(cells[1:] and cells == [str(number) for number in range(len(cells))] for cells in counts):
         return False
+    given = [cell for cell in rest if cell.lower() not in tables.MISSING]
     return bool(pandas.to_numeric(pandas.Series(given), errors="coerce").notna().all())

@@ -15,8 +15,10 @@ from mipl_runtime._internal.base import (
     naming,
     needing,
 )
+from mipl_runtime._internal.readers.mat_sizes import check_sizes
 from mipl_runtime._internal.readers.screening import Found, Problems, pack
 
+_BEST_COMPRESSION = 1100  # of deflate
 _LAYOUT = "a cell array `data` with a row of instances, candidate labels and true label for each bag"
 
 
@@ -24,8 +26,11 @@ def read_variables(file: BinaryIO, names: list[str]) -> dict[str, Any]:
     from scipy.io import loadmat  # slow to import, and most runs never need it
 
     try:
+        check_sizes(file)
         # SciPy reads an open file, though its stubs admit only paths.
         variables: dict[str, Any] = loadmat(cast(Any, file), variable_names=names)
+    except InputError:
+        raise
     except NotImplementedError:
         variables = _read_hdf5(file, names)
     except MemoryError:
@@ -76,6 +81,8 @@ def _read_hdf5(file: BinaryIO, names: list[str]) -> dict[str, Any]:
             return "not numbers"
         if node.attrs.get("MATLAB_empty"):
             return np.zeros((0, 0))
+        if node.nbytes > _BEST_COMPRESSION * node.id.get_storage_size():
+            raise InputError(f"is damaged: it declares shape {list(node.shape)}, but does not hold that much")
         total += node.nbytes
         check_declared([total], 1, held=True)
         array = node[()].T

@@ -1,5 +1,6 @@
 """The bag file: arrays saved with `numpy.savez`."""
 
+import json
 import math
 import zipfile
 import zlib
@@ -14,8 +15,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from mipl_runtime._internal.bags import BAG_FILE_VERSION, OPTIONAL_ARRAYS, assemble
-from mipl_runtime._internal.base import InputError, check_declared, first_line, naming
+from mipl_runtime._internal.bags import AS_JSON, BAG_FILE_VERSION, OPTIONAL_ARRAYS, as_texts, assemble
+from mipl_runtime._internal.base import InputError, Texts, check_declared, first_line, naming
 from mipl_runtime._internal.readers.folder import read_feature_files
 from mipl_runtime._internal.readers.screening import Found, Problems, pack
 
@@ -23,6 +24,7 @@ _TWO_LINES = (
     "offsets = np.cumsum([0] + [len(bag) for bag in bags]); "
     "np.savez('bags.npz', instances=np.concatenate(bags), offsets=offsets)"
 )
+_WIDE_TEXT_BYTES = 1024
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -56,20 +58,34 @@ def read_npz(file: BinaryIO) -> Found:
         required = (
             ("files",) if "files" in members and "instances" not in members else ("instances", "offsets")
         )
-    content = read_arrays(file, required, (*OPTIONAL_ARRAYS, "version"))
+    as_json = [name + AS_JSON for name in OPTIONAL_ARRAYS]
+    content = read_arrays(file, required, (*OPTIONAL_ARRAYS, *as_json, "version"))
     version = content.pop("version", np.array(1)).tolist()
     if version not in range(1, BAG_FILE_VERSION + 1):
         raise InputError(f"has bag file version {version!r}, which needs a newer promipl")
-    if "files" in content:
-        return read_feature_files(_listed_files(content.pop("files")), **content)
-    return assemble(**content), {}
+    for name in content.keys() & as_json:
+        content[name.removesuffix(AS_JSON)] = _listed_texts(name, content.pop(name))
+    if "files" not in content:
+        return assemble(**content), {}
+    paths = [Path(str(name)) for name in np.ravel(content.pop("files"))]
+    if version == 1 or "ids" not in content:
+        _check_names_differ(paths)
+    return read_feature_files(paths, **content)
 
 
-def _listed_files(names: NDArray[Any]) -> list[Path]:
-    paths = [Path(str(name)) for name in np.ravel(names)]
+def _listed_texts(name: str, text: NDArray[Any]) -> Texts:
+    try:
+        texts = json.loads(text.item())
+    except (ValueError, TypeError, RecursionError):
+        texts = None
+    if not isinstance(texts, list) or not all(isinstance(entry, str) for entry in texts):
+        raise InputError(f"{name!r} must be a JSON list of texts")
+    return as_texts(texts)
+
+
+def _check_names_differ(paths: Sequence[Path]) -> None:
     if twins := [stem for stem, count in Counter(path.stem for path in set(paths)).items() if count > 1]:
         raise InputError(f"lists more than one file named {min(twins)!r}: give each bag's file its own name")
-    return paths
 
 
 def read_arrays(file: BinaryIO, required: Sequence[str], optional: Sequence[str]) -> dict[str, NDArray[Any]]:
@@ -114,5 +130,8 @@ def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[An
             check_declared(shape, dtype.itemsize, held=True)
         if math.prod(shape) * max(dtype.itemsize, 1) > member.file_size:
             raise InputError(f"{name!r} declares shape {list(shape)} but holds only {member.file_size} bytes")
+        if dtype.kind == "U" and len(shape) == 1 and dtype.itemsize > _WIDE_TEXT_BYTES:
+            # One at a time, since most of such an array may be the padding for one long name.
+            return as_texts(np.frombuffer(stream.read(dtype.itemsize), dtype).item() for _ in range(shape[0]))
         stream.seek(0)
         return npy.read_array(stream, allow_pickle=False)

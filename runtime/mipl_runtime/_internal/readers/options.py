@@ -7,6 +7,8 @@ from pathlib import Path
 
 from mipl_runtime._internal.base import InputError
 
+WORKBOOKS = (".xlsx", ".xlsm")
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -32,6 +34,16 @@ class Reading:
         names = [field.name for field in fields(self) if getattr(self, field.name) and field.name not in but]
         return ["--" + name.replace("_", "-") for name in names]
 
+    def check_has_sheet(self, split: "PublishedSplit | None" = None) -> None:
+        """For bags that are no table, and so have no columns of their own."""
+        needing = self.given("labels", "bag_by", "bag_column", "exclude", "skip_bad")
+        if split and split.column:
+            needing.append("--split-column")
+        if split and split.sheet:
+            needing = [option for option in needing if option != "--id-column"]
+        if needing and not self.labels:
+            raise InputError(f"is not a table, so it has no columns to name: {needing[0]} goes with --labels")
+
     def files(self) -> list[Path]:
         """What is read beside the bags, and so must not be written over."""
         sheets = [*self.labels, self.class_map]
@@ -44,6 +56,7 @@ class PublishedSplit:
 
     column: str | None = None  # of the label sheet
     sheet: Path | None = None  # lists the test bags, or every bag with its side
+    is_test: bool = False  # the sheet was given as the test bags
 
 
 def file_and_worksheet(path: Path) -> tuple[Path, str | None]:

@@ -1,5 +1,7 @@
 """Files in, checked `Bags` out. Every command reads through here."""
 
+import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,38 +10,52 @@ import numpy as np
 
 from mipl_runtime._internal.bags import FEATURE_SUFFIXES, Bags, check_each_bag, naming_bags
 from mipl_runtime._internal.base import InputError, StrPath, naming, open_input
-from mipl_runtime._internal.readers.folder import check_distinct, find_feature_files, read_feature_files
+from mipl_runtime._internal.readers.folder import read_feature_files
+from mipl_runtime._internal.readers.images import holds_images
+from mipl_runtime._internal.readers.labelling import Sheet, label_bags
+from mipl_runtime._internal.readers.layouts import BAG_FILES, by_name, find_feature_files, walk
 from mipl_runtime._internal.readers.mat import read_mat
 from mipl_runtime._internal.readers.npz import read_npz
-from mipl_runtime._internal.readers.options import Reading
+from mipl_runtime._internal.readers.options import WORKBOOKS, PublishedSplit, Reading, file_and_worksheet
 from mipl_runtime._internal.readers.screening import Found, Problems, screen
 
-BAG_FILES = (".npz", ".mat")
-
-_TABLES = (".csv", ".tsv", ".txt", ".gz", ".parquet")
+_BAG_TABLES = (".csv", ".tsv", ".parquet")
+_TABLES = (*_BAG_TABLES, ".txt", ".gz")
 
 
 def read_bags(
     path: StrPath,
     *,
-    labels: StrPath | None = None,
+    labels: StrPath | Sequence[StrPath] | None = None,
     bag_column: str | None = None,
-    label_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
     exclude: Sequence[str] = (),
     classes: Sequence[str] | None = None,
     skip_bad: bool = False,
+    id_column: str | None = None,
+    truth_column: str | None = None,
+    group_column: str | None = None,
+    class_map: StrPath | None = None,
+    bag_by: str | None = None,
 ) -> Bags:
     """Read a bag file (.npz, .mat), a folder of per-bag feature files, or a table with a row for each instance.
 
-    `labels` is a sheet of candidates by id; bags that it does not list are left out. With a model's `classes`
-    they are kept, with every class a candidate, and all candidates and labels follow that order. The column
-    options are for a table. With `skip_bad`, bags that cannot be used go into `skipped` instead of raising.
+    `labels` is a sheet of candidates by id, or several to be joined; bags that they do not list are left out.
+    With a model's `classes` those are kept, with every class a candidate, and all candidates and labels follow
+    that order. With `skip_bad`, bags that cannot be used go into `skipped` instead of raising. The other
+    keywords are the commands' options of the same names.
     """
+    sheets = [labels] if isinstance(labels, str | os.PathLike) else labels or ()
     reading = Reading(
-        labels=[] if labels is None else [Path(labels)],
+        labels=[Path(sheet) for sheet in sheets],
+        id_column=id_column,
+        label_column=_listed(label_column),
+        truth_column=truth_column,
+        group_column=group_column,
+        class_map=None if class_map is None else Path(class_map),
+        bag_by=bag_by,
         bag_column=bag_column,
-        label_column=[label_column] if label_column else [],
-        exclude=exclude,
+        exclude=_listed(exclude),
         skip_bad=skip_bad,
     )
     return read_source(Path(path), reading, classes)
@@ -51,31 +67,32 @@ def read_source(path: Path, reading: Reading, classes: Sequence[str] | None = No
     return accept_bags(str(path), *found, classes=classes, skip_bad=reading.skip_bad)
 
 
+def read_with_sides(path: Path, reading: Reading, split: PublishedSplit) -> tuple[Bags, list[str]]:
+    """As `read_bags`, with each bag's side: train, validation, test, a fold's name, or nothing."""
+    from mipl_runtime._internal.readers.split_sheet import sides_of
+
+    found, sheets = _find(str(path), [path], reading, None, split)
+    bags = accept_bags(str(path), *found, classes=None, skip_bad=reading.skip_bad)
+    return bags, sides_of(bags, sheets)
+
+
+def is_sheet(path: Path, reading: Reading, data: Path) -> bool:
+    """Whether a second file that is given beside `data` lists some of its bags, or holds bags of its own."""
+    if file_and_worksheet(path)[0].suffix.lower() in WORKBOOKS:
+        return True
+    if not _is_table(path) or not _is_table(data):
+        return _is_table(path)
+    for table in (path, data):
+        open_input(table).close()
+    from mipl_runtime._internal.readers.long_table import lacks_features
+
+    with naming(path):
+        return lacks_features(path, data, reading.bag_column or reading.id_column or "")
+
+
 def find_bags(name: str, paths: Sequence[Path], reading: Reading, classes: Sequence[str] | None) -> Found:
     """The first half of `read_bags`, which reads only the headers of feature files. Several `paths` are such."""
-    path = paths[0]
-    if reading.given("labels", "bag_column", "label_column", "exclude", "skip_bad") or any(
-        many[1:] for many in (reading.labels, reading.label_column)
-    ):
-        raise InputError("only one --labels, --bag-column, --label-column and --exclude are read")
-    labels, label_column = next(iter(reading.labels), None), next(iter(reading.label_column), None)
-    bag_column, exclude, skip_bad = reading.bag_column, reading.exclude, reading.skip_bad
-    if path.suffix.lower() in _TABLES and not path.is_dir():
-        from mipl_runtime._internal.readers.long_table import read_long_table
-
-        bags, problems = read_long_table(path, bag_column, label_column, exclude, classes)
-    elif bag_column or label_column or exclude:
-        raise InputError(f"{name}: is not a table, so it has no columns to name")
-    else:
-        bags, problems = _read_arrays(name, paths)
-
-    if labels is not None:
-        from mipl_runtime._internal.readers.sheet import apply_sheet
-
-        bags = apply_sheet(bags, Path(labels), classes)
-    if problems and not skip_bad and (bad := [bag for bag in bags.ids.tolist() if bag in problems]):
-        raise InputError(f"{name}: bag {bad[0]!r} {problems[bad[0]]}")
-    return bags, problems
+    return _find(name, paths, reading, classes, None)[0]
 
 
 def accept_bags(
@@ -93,16 +110,92 @@ def accept_bags(
         return bags if classes is None else bags.with_classes(classes)
 
 
-def _read_arrays(name: str, paths: Sequence[Path]) -> Found:
-    path, suffix = paths[0], paths[0].suffix.lower()
-    if path.is_dir():
+def _find(
+    name: str,
+    paths: Sequence[Path],
+    reading: Reading,
+    classes: Sequence[str] | None,
+    split: PublishedSplit | None,
+) -> tuple[Found, list[Sheet]]:
+    problems: Problems = {}
+    if _is_table(paths[0]):
+        from mipl_runtime._internal.readers.long_table import read_long_table
+
+        bags, sheets = read_long_table(paths[0], reading, classes, split)
+    else:
+        if reading.labels and reading.bag_column and not reading.id_column:
+            reading = replace(reading, id_column=reading.bag_column, bag_column=None)
+        if reading.bag_column:
+            raise InputError(f"{name}: is not a table, so it has no columns to name")
         with naming(name):
-            return read_feature_files(find_feature_files(path))
+            reading.check_has_sheet(split)
+        bags, problems = (
+            _read_folder(paths[0], reading) if paths[0].is_dir() else _read_files(name, paths, reading)
+        )
+        sheets = []
+        if reading.labels or (split and split.sheet):
+            from mipl_runtime._internal.readers.sheet import read_sheet
+
+            own = bags.class_names() if bags.candidates is not None or bags.classes is not None else ()
+            sheets.append(read_sheet(reading, bags.ids.tolist(), classes, split=split, own_classes=own))
+
+    bags = label_bags(bags, sheets, reading.bag_by)
+    if problems and not reading.skip_bad:
+        for slide in (bags.slides or bags).ids.tolist():
+            if slide in problems:
+                raise InputError(f"{name}: bag {slide!r} {problems[slide]}")
+    return (bags, problems), sheets
+
+
+def _read_folder(folder: Path, reading: Reading) -> Found:
+    with naming(folder):
+        if files := find_feature_files(folder):
+            _refuse_exclude(reading)
+            return read_feature_files(list(files.values()), ids=list(files))
+        sheets = {file.resolve() for file in reading.files()}
+        others = sorted(file for file in walk(folder, []) if file.resolve() not in sheets)
+        tables = [file for file in others if file.suffix.lower() in _BAG_TABLES]
+        if holds_images(folder) or not tables:
+            raise InputError(f"holds no .h5, .npy or .pt files: {_remedy(folder, others)}")
+        by_name(tables)
+    from mipl_runtime._internal.readers.long_table import read_table_folder
+
+    return read_table_folder(folder, tables, reading.exclude)
+
+
+def _remedy(folder: Path, files: Sequence[Path]) -> str:
+    if holds_images(folder):
+        return "for images, make a bag file with `mipl-data build`; for whole slides, extract features first"
+    if not files:
+        return "it is empty"
+    suffix, count = Counter(file.suffix.lower() for file in files).most_common(1)[0]
+    alone = "name one if each holds many bags, or else " if suffix in BAG_FILES else ""
+    return f"it has {count:,} {suffix} files: {alone}save each bag's [n, d] array with numpy.save"
+
+
+def _read_files(name: str, paths: Sequence[Path], reading: Reading) -> Found:
+    path, suffix = paths[0], paths[0].suffix.lower()
     with open_input(path) as file, naming(name):
+        _refuse_exclude(reading)
         if suffix in FEATURE_SUFFIXES:
-            return read_feature_files(check_distinct(paths))
+            return read_feature_files(list(by_name(paths).values()))
+        if suffix in WORKBOOKS:
+            raise InputError("is a workbook: give a sheet to --labels, or save a table of instances as CSV")
         if suffix not in BAG_FILES:
             raise InputError(
                 "bags are read from .npz, .mat, .csv and .parquet files, and .h5, .npy and .pt files or folders"
             )
         return read_npz(file) if suffix == ".npz" else read_mat(file)
+
+
+def _refuse_exclude(reading: Reading) -> None:
+    if reading.exclude:
+        raise InputError("is not a table, so it has no columns to name")
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in _TABLES and not path.is_dir()
+
+
+def _listed(names: str | Sequence[str] | None) -> list[str]:
+    return list(filter(None, [names] if isinstance(names, str) else names or ()))

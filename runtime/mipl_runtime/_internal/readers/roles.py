@@ -1,90 +1,134 @@
-"""Which of a table's columns say what. A column that might matter is never passed over in silence."""
+"""Which of a sheet's columns say what. A column that might matter is never passed over in silence."""
 
 import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from mipl_runtime._internal.base import InputError
-from mipl_runtime._internal.readers.tables import Table, find_column, plain
+from mipl_runtime._internal.readers.names import plain
 
 FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 
 # Of plain names. Ids are by preference, since a sheet may have several.
-_IDS = ("id", "bag", "bagid", "slide", "slideid", "image", "file", "filename", "path")
-_OPINION = re.compile(r"(candidates?|labels|diagnosis)\d*|(reader|pathologist|rater|annotator)(\d+|[abcdef])")
+ID_NAMES = ("id", "bag", "bagid", "slide", "slideid", "image", "file", "filename", "path")
+_ONE_READER = r"(reader|pathologist|rater|annotator)(\d+|[abcdef])"
+_OPINION = re.compile(rf"(candidates?|labels|diagnosis)\d*|{_ONE_READER}")
+_LIST_ITEM = re.compile(r"(candidates?|labels)\d*")  # several of these are one list, and no readers
 _TRUTH = re.compile("truelabel|truth|label")
 _GROUP = re.compile("(group|patient|case|subject)(id)?")
-_READER = re.compile("(reader|pathologist|rater|annotator)(id)?")  # who spoke, which plays no part
-_COUNTER = re.compile(r"index|class|instance(id)?|unnamed:\d+")
+_LIKE_GROUP = re.compile(
+    r".*(patient|case|subject|participant|donor|animal)(submitter)?"
+    r"(ids?|no\.?|nr\.?|num|number|#|name|code|barcode|uuid|key)?|mrn|pid|pat(id|no|nr)?|pt(id|no)|submitterid"
+)
+_READER = re.compile("(reader|pathologist|rater|annotator|observer|worker)(id|name)?")  # who spoke
+_COUNTER = re.compile(r"index|class|split|fold|instance(id)?|unnamed:\d+")
+
+Columns = Mapping[str, Sequence[str]]
+
+
+class Named(NamedTuple):
+    """The columns that the user named."""
+
+    labels: Sequence[str] = ()
+    truth: str | None = None
+    group: str | None = None
+    side: str | None = None
+
+    def all(self) -> list[str]:
+        return [name for name in (*self.labels, self.truth, self.group, self.side) if name]
+
+    def spelled(self, columns: Mapping[str, str | None]) -> "Named":
+        """With each name as `columns` gives it, and without those that it does not."""
+        labels = dict.fromkeys(column for name in self.labels if (column := columns.get(name)))
+        truth, group, side = (columns.get(name or "") for name in (self.truth, self.group, self.side))
+        return Named(list(labels), truth, group, side)
 
 
 class Roles(NamedTuple):
-    id: str
     opinions: list[str]  # columns that name candidates
     flags: list[str]  # columns that are a class each
     truth: str | None
     group: str | None
-    ignored: list[str]
-
-
-def describes_bag(column: str) -> bool:
-    return any(pattern.fullmatch(plain(column)) for pattern in (_OPINION, _TRUTH, _GROUP))
+    reader: str | None  # says who spoke in each row
+    side: str | None  # of a published split
+    column_readers: list[str]  # the opinions that are each one reader's
+    unused: list[str]
 
 
 def names_bag(column: str) -> bool:
-    return plain(column) in _IDS
+    return plain(column) in ID_NAMES
 
 
-def refuse_non_features(features: Table) -> None:
+def gives_labels(column: str) -> bool:
+    return any(pattern.fullmatch(plain(column)) for pattern in (_OPINION, _TRUTH, _READER))
+
+
+def describes_bag(column: str) -> bool:
+    return gives_labels(column) or _GROUP.fullmatch(plain(column)) is not None
+
+
+def looks_like_group(column: str) -> bool:
+    return any(pattern.fullmatch(plain(column)) for pattern in (_GROUP, _LIKE_GROUP))
+
+
+def refuse_non_features(features: Iterable[str]) -> None:
     """Numbers that name a thing would train and predict without complaint."""
-    for name in features.columns:
+    for name in features:
         if describes_bag(name) or names_bag(name) or _COUNTER.fullmatch(plain(name)):
             raise InputError(f"column {name!r} does not look like a feature: give --exclude {name!r}")
 
 
-def find_roles(table: Table, key: str | None = None, label: str | None = None) -> Roles:
-    """`key` and `label` are the columns that the user named. Given a `key`, there need be no candidates."""
-    header, needed = list(table.columns), key is None
-    key = key or find_column(table, _IDS)
-    if key is None:
-        raise InputError(f"has no column named id, slide_id, bag or image: its first row is {header[:8]}")
-    free = [name for name in header if name not in (key, label)]
-    opinions, truths, groups, readers = (
-        [name for name in free if pattern.fullmatch(plain(name))]
-        for pattern in (_OPINION, _TRUTH, _GROUP, _READER)
-    )
-    others = [
-        name for name in free if name not in (*opinions, *truths, *groups, *readers) and not names_bag(name)
-    ]
-    # `label` is a reader's opinion beside a column that is surely the truth, or where nothing else is one.
-    if label is None and "label" in map(plain, truths) and truths[1:] and not opinions:
-        label = truths.pop([plain(name) for name in truths].index("label"))
-    for role, found in (
-        ("the true label", truths),
-        ("the group", groups),
-        ("labels", [label, *opinions] if label else []),
-    ):
-        if found[1:]:
-            raise InputError(
-                f"columns {found[0]!r} and {found[1]!r} could both give {role}: rename or drop one"
-            )
-    truth, group = next(iter(truths), label), next(iter(groups), None)
-    if label or opinions:
-        return Roles(key, [label] if label else opinions, [], truth, group, others)
+def find_roles(columns: Columns, named: Named, keys: Collection[str], classes: Collection[str]) -> Roles:
+    """`keys` are the columns that gave ids, and `classes` any that are known beforehand, in plain form."""
+    free = [name for name in columns if name not in keys and name not in named.all()]
 
-    flags = [
-        name
-        for name in others
-        if table[name].str.lower().isin(list(FLAGS)).all() and table[name].ne("").any()
-    ]
+    def called(pattern: re.Pattern[str]) -> list[str]:
+        return [name for name in free if pattern.fullmatch(plain(name))]
+
+    opinions = list(named.labels) or called(_OPINION)
+    truths = [named.truth] if named.truth else called(_TRUTH)
+    # `label` is a reader's opinion beside a column that is surely the truth, or where nothing else is one.
+    label = next((name for name in free if plain(name) == "label"), None)
+    if label and not opinions and truths != [label]:
+        opinions, truths = [label], [name for name in truths if name != label]
+    truth = _only(truths, "the true label", "--truth-column")
+    group = named.group or _only(called(_GROUP), "the group", "--group-column")
+    reader = next(iter(called(_READER)), None)
+    others = [name for name in free if name not in (*opinions, truth, group, reader) and not names_bag(name)]
+
+    flags = [] if opinions else _find_flags(columns, others, truth, classes)
+    if not opinions and not flags:
+        if truth and truth == label:
+            opinions = [truth]
+        elif len(free) == 1 and not (truth or group or named.all()) and _may_be_labels(free[0]):
+            opinions, reader = free, None
+    elif len(opinions) == 1 and (named.labels or opinions == [label]):
+        truth = truth or opinions[0]
+
+    readers = [name for name in opinions if named.labels or not _LIST_ITEM.fullmatch(plain(name))]
+    if len(opinions) == 1 and not re.fullmatch(_ONE_READER, plain(opinions[0])):
+        readers = []
+    unused = [name for name in others if name not in (*flags, *opinions)]
+    return Roles(opinions, flags, truth, group, reader, named.side, readers, unused)
+
+
+def _may_be_labels(column: str) -> bool:
+    return not (looks_like_group(column) or names_bag(column) or plain(column) in ("split", "fold"))
+
+
+def _only(found: Sequence[str], role: str, option: str) -> str | None:
+    if found[1:]:
+        raise InputError(
+            f"columns {found[0]!r} and {found[1]!r} could both give {role}: name one with {option}"
+        )
+    return found[0] if found else None
+
+
+def _find_flags(
+    columns: Columns, others: list[str], truth: str | None, classes: Collection[str]
+) -> list[str]:
+    binary = [name for name in others if any(columns[name]) and {*map(str.lower, columns[name])} <= {*FLAGS}]
     # Beside a label, columns of 0 and 1 are classes only if the labels are among them: else they are clinical data.
-    if flags[1:] and (set(table[truth]) <= {"", *flags} if truth else flags == others):
-        return Roles(key, [], flags, truth, group, [name for name in others if name not in flags])
-    if truth and plain(truth) == "label":
-        return Roles(key, [truth], [], truth, group, others)
-    if not needed:
-        return Roles(key, [], [], truth, group, others)
-    if len(header) == 2 and others:
-        return Roles(key, others, [], None, None, [])
-    raise InputError(
-        f"needs a column named candidates or label, or one of 0 and 1 for each class: it has {header[:8]}"
-    )
+    are_classes = set(columns[truth]) <= {"", *binary} if truth else binary == others
+    flags = binary if are_classes else [name for name in binary if plain(name) in classes]
+    return flags if flags[1:] else []

@@ -3,12 +3,20 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mipl_runtime._internal.bags import Bags, Skipped, check_each_bag, chunk_bags, in_pieces
+from mipl_runtime._internal.bags import (
+    Bags,
+    Skipped,
+    by_slide,
+    check_each_bag,
+    chunk_bags,
+    in_pieces,
+    keep_slides,
+)
 from mipl_runtime._internal.base import (
     BagError,
     Indices,
@@ -22,9 +30,10 @@ from mipl_runtime._internal.base import (
 
 Problems = dict[str, str]  # by id: why a reader could not read that bag, which it leaves empty
 Found = tuple[Bags, Problems]  # what a reader returns, not yet checked
+_Key = TypeVar("_Key")
 
 
-def common_width(shapes: dict[str, tuple[int, ...]], problems: Problems) -> int:
+def common_width(shapes: dict[_Key, tuple[int, ...]], problems: dict[_Key, str]) -> int:
     """The width of most bags. The others become problems."""
     widths = Counter(shape[1] for shape in shapes.values()).most_common(1)
     width = widths[0][0] if widths else 1
@@ -61,6 +70,30 @@ def reason(error: InputError) -> str:
 
 def screen(bags: Bags, problems: Problems) -> Bags:
     """The sound bags, with the others in `skipped`. It reads every instance once."""
+    if bags.slides is None:
+        return skip(bags, _faults(bags, problems))
+    return _screen_slides(bags, problems)
+
+
+def _screen_slides(bags: Bags, problems: Problems) -> Bags:
+    """A bad slide is skipped under its own id, just ahead of its bag, which goes on if it has others."""
+    assert bags.slides is not None
+    slides, faults = bags.slides, _faults(by_slide(bags), problems)
+    if not faults:
+        return bags
+    kept = np.delete(np.arange(len(slides.ids)), list(faults))
+    survivors = np.unique(slides.bags[kept])
+    skipped = []
+    for slide in sorted(faults):
+        bag = slides.bags[slide]
+        fate = "goes on without it" if bag in survivors else "has no other to go on with"
+        position = len(skipped) + int(np.searchsorted(survivors, bag))
+        why = f"{faults[slide]}; group {str(bags.ids[bag])!r} {fate}"
+        skipped.append(Skipped(position, str(slides.ids[slide]), why))
+    return replace(keep_slides(bags, kept).select(survivors), skipped=tuple(skipped))
+
+
+def _faults(bags: Bags, problems: Problems) -> dict[int, str]:
     reasons: dict[int, str] = {}
     budget = piece_rows(bags.width)
 
@@ -76,7 +109,7 @@ def screen(bags: Bags, problems: Problems) -> Bags:
 
     for chunk, _ in chunk_bags(bags.offsets, budget):
         attempt(chunk.start, chunk.stop)
-    return skip(bags, reasons)
+    return reasons
 
 
 def kept_positions(count: int, skipped: Sequence[Skipped]) -> Indices:

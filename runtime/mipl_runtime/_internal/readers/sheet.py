@@ -1,219 +1,225 @@
 """The label sheet: what the readers thought of each bag."""
 
 import re
-import unicodedata
 import warnings
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
 
-import numpy as np
-
-from mipl_runtime._internal.bags import UNKNOWN, Bags, check_spelling
-from mipl_runtime._internal.base import MAX_CLASSES, InputError, check_limit, naming, open_input
-from mipl_runtime._internal.readers.roles import FLAGS, Roles, find_roles
-from mipl_runtime._internal.readers.tables import Table, clean, read_text_table
-
-_EXTENSION = re.compile(
-    r"\.(h5|hdf5|pt|npy|npz|svs|ndpi|mrxs|scn|czi|bif|vsi|dcm|tiff?|png|jpe?g)$", re.IGNORECASE
+from mipl_runtime._internal.bags import check_spelling
+from mipl_runtime._internal.base import InputError, naming
+from mipl_runtime._internal.readers.class_names import (
+    ClassMap,
+    Vocabulary,
+    check_classes,
+    looks_blank,
+    read_class_map,
 )
-_NAMED_IDS = 10
-_BLANKS = {"na", "n/a", "#n/a", "nan", "null", "-", "?"}  # what people and programs write for nothing
+from mipl_runtime._internal.readers.joining import Rows, join_sheets
+from mipl_runtime._internal.readers.labelling import NO_NAME, Entry, Sheet
+from mipl_runtime._internal.readers.matching import Matcher
+from mipl_runtime._internal.readers.names import find_column, plain, require_column, warn_of
+from mipl_runtime._internal.readers.options import PublishedSplit, Reading
+from mipl_runtime._internal.readers.roles import FLAGS, Named, Roles, find_roles, looks_like_group
+from mipl_runtime._internal.readers.split_sheet import LISTED, read_split_sheet, side_named
+from mipl_runtime._internal.readers.tables import SIDE, read_columns
+
+_TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}")
 
 
-@dataclass
-class Entry:
-    """All that a sheet's rows say of one bag."""
-
-    candidates: list[str] = field(default_factory=list)
-    label: str | None = None
-    group: str | None = None
+def named_columns(reading: Reading, split: PublishedSplit | None) -> Named:
+    return Named(reading.label_column, reading.truth_column, reading.group_column, split and split.column)
 
 
-def read_sheet(path: Path, ids: Sequence[str]) -> dict[str, Entry]:
-    """The entries of those `ids` that the sheet lists, in the sheet's order."""
-    open_input(path).close()
-    with naming(path):
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-            raise InputError("is a workbook: save the sheet as CSV UTF-8")
-        table = read_text_table(path)
-        roles = find_roles(table)
-        if roles.ignored:
-            warnings.warn(f"{path}: columns that are not used: {str(roles.ignored)[1:-1]}", stacklevel=1)
-        return gather(table, roles, ids, path)
+def read_sheet(
+    reading: Reading,
+    ids: Sequence[str],
+    classes: Sequence[str] | None = None,
+    *,
+    split: PublishedSplit | None = None,
+    own_classes: Collection[str] = (),
+    elsewhere: Collection[str] = (),
+) -> Sheet:
+    """What the sheets say of these `ids`. With a model's `classes` they need give no candidates.
+
+    `own_classes` are those that the bags came with. Columns that were found `elsewhere` need not be here too.
+    """
+    matcher = Matcher(ids)
+    tables = [read_columns(path) for path in reading.labels]
+    named = named_columns(reading, split)
+    if split and split.sheet:
+        tables.append(read_split_sheet(split.sheet, matcher, with_labels=bool(tables), is_test=split.is_test))
+        named = named._replace(side=SIDE)
+    name = " and ".join(table.name for table in tables)
+    rows = join_sheets(tables, matcher, reading.id_column, reading.group_column)
+    class_map = None if reading.class_map is None else read_class_map(reading.class_map)
+
+    with naming(name):
+        spellings = {
+            given: require_column(rows.columns, given)
+            for given in named.all()
+            if given not in elsewhere or (not given.isdecimal() and find_column(rows.columns, given))
+        }
+        named = named.spelled(spellings)
+        # Of the columns that join two sheets, one that names patients is the group, whatever it is called.
+        named = named._replace(group=named.group or next(filter(looks_like_group, rows.links), None))
+        known = [*(classes or ()), *(class_map.meanings if class_map else ())]
+        roles = find_roles(rows.columns, named, ["", *rows.ids, *rows.links], set(map(plain, known)))
+        if not roles.opinions and not roles.flags:
+            has_purpose = reading.bag_by or named.all() or elsewhere or not roles.unused
+            needs_none = (
+                classes is not None or own_classes or elsewhere or (reading.bag_by and not roles.unused)
+            )
+            if reading.labels and not (has_purpose and needs_none):
+                raise InputError(
+                    "needs a column named candidates or label, or one of 0 and 1 for each class: "
+                    f"name yours with --label-column; it has {[name for name in rows.columns if name != SIDE][:12]}"
+                )
+    sheet = gather(name, rows, roles, ids, reading, classes, class_map, own_classes)
+    if not roles.group and classes is None and reading.labels:
+        _warn_of_patients(name, [*roles.unused, *rows.links], list(sheet.entries))
+    return sheet
 
 
-def apply_sheet(bags: Bags, path: Path, classes: Sequence[str] | None) -> Bags:
-    entries = read_sheet(path, bags.ids.tolist())
-    with naming(path):
-        return annotate(bags, entries, classes)
+def gather(
+    name: str,
+    rows: Rows,
+    roles: Roles,
+    ids: Sequence[str],
+    reading: Reading,
+    classes: Sequence[str] | None,
+    class_map: ClassMap | None,
+    own_classes: Collection[str] = (),
+) -> Sheet:
+    """Several rows for one id, such as one for each reader, have their candidates united."""
+    cells = {cell for column in roles.opinions for cell in rows.columns[column]} - {""}
+    truths = set(rows.columns[roles.truth]) if roles.truth and roles.truth not in roles.opinions else set()
+    whole_truths = {cell for cell in truths if cell}
+    vocabulary = Vocabulary(cells, {*(classes or ()), *own_classes, *whole_truths}, class_map)
+    entries = _entries(rows, roles, vocabulary, class_map)
+    if roles.truth in roles.opinions:
+        _take_agreed_labels(name, str(roles.truth), rows, entries, vocabulary)
 
+    gives_candidates = bool(roles.opinions or roles.flags)
+    used = {named for entry in entries.values() for named in (*entry.candidates(), entry.label) if named}
+    with naming(name):
+        if gives_candidates and not any(entry.candidates() for entry in entries.values()):
+            raise InputError("gives no bag any candidates")
+        check_classes(used)
+        if roles.group:
+            _check_groups(entries, roles.group, of_all=not gives_candidates)
+    _warn_of_unused(name, rows, roles, used)
+    vocabulary.warn(name, used, settled=classes or ())
 
-def annotate(bags: Bags, entries: dict[str, Entry], classes: Sequence[str] | None) -> Bags:
-    """Bags with no entry are left out; or given a model's `classes`, kept with all of them as candidates."""
-    if classes is None and len(entries) < len(bags):
-        bags = bags.select(np.isin(bags.ids, list(entries)))
-    used = sorted({name for entry in entries.values() for name in entry.candidates})
-    # A sheet with no true labels keeps the file's own.
-    if bags.labels is not None and not any(entry.label for entry in entries.values()):
-        names = bags.class_names()
-        for name, label in zip(bags.ids.tolist(), bags.labels.tolist(), strict=True):
-            if name in entries and label != UNKNOWN:
-                entries[name].label = names[label]
-    truths = sorted({entry.label for entry in entries.values() if entry.label})
-    if classes is None:
-        check_learnable(entries.values())
-    check_limit(len(used), MAX_CLASSES, "classes")
-    position = {clean(name): index for index, name in enumerate(classes or used)}
-    if unknown := [name for name in (*used, *truths) if name not in position]:
-        raise InputError(f"class {unknown[0]!r} is not one of the model's: {list(position)}")
-
-    listed = [entries.get(name, Entry(list(position))) for name in bags.ids.tolist()]
-    candidates = np.zeros((len(bags), len(position)), np.bool_)
-    for flags, entry in zip(candidates, listed, strict=True):
-        flags[[position[name] for name in entry.candidates]] = True
-    labels = np.array([UNKNOWN if entry.label is None else position[entry.label] for entry in listed])
-    grouped = any(entry.group for entry in listed)
-    return replace(
-        bags,
-        classes=np.array(classes or used, np.str_),
-        candidates=candidates,
-        labels=labels if (labels != UNKNOWN).any() else None,
-        groups=np.array([entry.group or "" for entry in listed]) if grouped else bags.groups,
+    if gives_candidates:
+        labelled = _labelled(entries, by_group=bool(reading.bag_by))
+        warn_of(name, "bags with no row, or no candidates", [bag for bag in ids if bag not in labelled])
+        if classes is None:
+            entries = {bag: entry for bag, entry in entries.items() if bag in labelled or _is_tested(entry)}
+    elif roles.group or roles.truth:
+        warn_of(name, "bags with no row", [bag for bag in ids if bag not in entries])
+    readers = dict.fromkeys(reader for entry in entries.values() for reader in entry.readings)
+    return Sheet(
+        name,
+        entries,
+        gives_candidates,
+        readers=list(readers) if readers.keys() - {NO_NAME} else [],
+        declared=class_map.classes if class_map else [],
+        model_classes=classes,
     )
 
 
-def check_learnable(entries: Collection[Entry]) -> None:
-    used = {name for entry in entries for name in entry.candidates}
-    if unnamed := {entry.label for entry in entries if entry.label} - used:
-        raise InputError(
-            f"true label {min(unnamed)!r} is no bag's candidate, so it cannot be learned: mend it or blank it"
-        )
-
-
-def gather(table: Table, roles: Roles, ids: Sequence[str], source: Path) -> dict[str, Entry]:
-    """Several rows for one id, such as one for each reader, have their candidates united."""
-    key, truth, group = roles.id, roles.truth, roles.group
-    cells = {cell for column in roles.opinions for cell in table[column]}
-    # One separator for the whole sheet, so that "carcinoma, NOS" is the same in every row.
-    separator = "[;|]" if any(re.search("[;|]", cell) for cell in cells) else ","
-    if truth in roles.opinions and (doubt := _not_one_label(table, key, str(truth), separator)):
-        warnings.warn(f"{source}: {truth} gives candidates, but no true labels, since {doubt}", stacklevel=1)
-        truth = None
-
-    spellings = _spellings(ids)
+def _entries(
+    rows: Rows, roles: Roles, vocabulary: Vocabulary, class_map: ClassMap | None
+) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
-    strangers: dict[str, None] = {}
-    for number, row in table.to_dict("index").items():
-        with naming(f"row {number}"):
-            name = _match(row[key], spellings)
-            if name is None:
-                strangers[row[key]] = None
-                continue
-            entry = entries.setdefault(name, Entry())
-            named = [name for column in roles.opinions for name in _split(row[column], separator)]
-            named += [column for column in roles.flags if FLAGS[row[column].lower()]]
-            if blank := [
-                name
-                for name in (*named, row.get(truth, ""), row.get(group, ""))
-                if name.casefold() in _BLANKS
-            ]:
-                raise InputError(f"{blank[0]!r} looks like a blank: leave the cell empty, or rename it")
-            entry.candidates = list(dict.fromkeys(entry.candidates + named))
-            for attribute, column in (("label", truth), ("group", group)):
-                if column and row[column]:
-                    if getattr(entry, attribute) not in (None, row[column]):
-                        raise InputError(
-                            f"{name!r} has {column} {row[column]!r} here and {getattr(entry, attribute)!r} above"
-                        )
-                    setattr(entry, attribute, row[column])
-
-    if not entries:
-        raise InputError(f"none of its ids, such as {table[key].iloc[0]!r}, is a bag's, such as {ids[0]!r}")
-    entries = {name: entry for name, entry in entries.items() if entry.candidates}
-    if not entries:
-        raise InputError("gives no bag any candidates")
-    if group and (groupless := [name for name, entry in entries.items() if not entry.group]):
-        raise InputError(f"{groupless[0]!r} has no {group}: give every bag one, or remove the column")
-    _check_classes({name for entry in entries.values() for name in (*entry.candidates, entry.label) if name})
-    check_spelling({entry.group for entry in entries.values() if entry.group}, "groups")
-    for found, what in (
-        (list(strangers), "ids that match no bag"),
-        ([name for name in ids if name not in entries], "bags with no row, or no candidates"),
-    ):
-        if found:
-            more = f" and {len(found) - _NAMED_IDS:,} more" if found[_NAMED_IDS:] else ""
-            warnings.warn(
-                _SheetWarning(
-                    f"{source}: {what}: {str(found[:_NAMED_IDS])[1:-1]}{more}", f"{what}: {str(found)[1:-1]}"
-                ),
-                stacklevel=1,
-            )
+    columns = rows.columns
+    meant = {column: (class_map and class_map.get(column)) or [column] for column in roles.flags}
+    truth = None if roles.truth in roles.opinions else roles.truth
+    for row, bag in enumerate(rows.bags):
+        if bag is None:
+            continue
+        entry = entries.setdefault(bag, Entry())
+        speaker = columns[roles.reader][row] if roles.reader else ""
+        with naming(rows.places[row]):
+            for column in roles.opinions:
+                reader = speaker or (column if column in roles.column_readers else "")
+                entry.add(reader, vocabulary.classes_in(columns[column][row]))
+            for column in roles.flags:
+                if FLAGS[columns[column][row].lower()]:
+                    entry.add(speaker, meant[column])
+            if truth:
+                entry.label = _same(bag, truth, entry.label, vocabulary.true_class(columns[truth][row]))
+            if roles.group:
+                entry.group = _same(bag, roles.group, entry.group, _group_in(columns[roles.group][row]))
+            if roles.side:
+                column = "side" if roles.side == SIDE else roles.side
+                side = columns[roles.side][row]
+                entry.side = _same(bag, column, entry.side, side_named(side) or side)
     return entries
 
 
-class _SheetWarning(UserWarning):
-    def __init__(self, message: str, in_full: str) -> None:
-        super().__init__(message)
-        self.in_full = in_full
+def _same(bag: str, column: str, earlier: str | None, value: str | None) -> str | None:
+    if earlier and value and earlier != value:
+        raise InputError(f"{bag!r} has {column} {value!r} here and {earlier!r} above")
+    return value or earlier
 
 
-def _check_classes(names: set[str]) -> None:
-    """Each slip of the keyboard would be a class of its own."""
-    check_spelling(names, "classes")
-    seen: dict[str, str] = {}
-    for name in sorted(names):
-        if any(unicodedata.category(letter) == "Cc" for letter in name):
-            raise InputError(f"class {name!r} holds a line break or another control character: remove it")
-        if (other := seen.setdefault(unicodedata.normalize("NFKC", name).rstrip("."), name)) != name:
-            raise InputError(
-                f"classes {other!r} and {name!r} differ only by a full stop or in the form of their letters: "
-                "spell them alike"
-            )
+def _group_in(cell: str) -> str:
+    if looks_blank(cell) or cell.casefold() == "unknown":
+        raise InputError(f"group {cell!r} looks like a blank: give every bag its group, or one of its own")
+    return cell
 
 
-def _not_one_label(table: Table, key: str, column: str, separator: str) -> str | None:
-    given = table[table[column] != ""]
-    counts = given.groupby(key, sort=False)[column].nunique()
-    if (counts > 1).any():
-        return f"the rows of {counts.index[counts > 1][0]!r} differ"
-    return next(
-        (f"it holds the set {cell!r}" for cell in given[column] if len(_split(cell, separator)) > 1), None
-    )
+def _take_agreed_labels(
+    name: str, column: str, rows: Rows, entries: dict[str, Entry], vocabulary: Vocabulary
+) -> None:
+    """A lone label is the true label too, unless any bag's is in doubt."""
+    doubtful = next((bag for bag, entry in entries.items() if entry.candidates()[1:]), None)
+    if doubtful is None:
+        for entry in entries.values():
+            entry.label = next(iter(entry.candidates()), None)
+        return
+    cells = [cell for cell, bag in zip(rows.columns[column], rows.bags, strict=True) if bag == doubtful]
+    sets = [cell for cell in cells if vocabulary.classes_in(cell)[1:]]
+    cause = f"it holds the set {sets[0]!r}" if sets else f"the rows of {doubtful!r} differ"
+    warnings.warn(f"{name}: {column} gives candidates, but no true labels, since {cause}", stacklevel=1)
 
 
-def _split(cell: str, separator: str) -> list[str]:
-    """Brackets and quotes are how pandas and NumPy write a list."""
-    if cell[:1] + cell[-1:] in ("[]", "{}"):
-        quoted = [single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", cell)]
-        bare = cell[1:-1]
-        parts = quoted or re.split("[,;|]" if re.search("[,;|]", bare) else r"\s", bare)
+def _check_groups(entries: dict[str, Entry], column: str, *, of_all: bool) -> None:
+    for bag, entry in entries.items():
+        if not entry.group and (entry.candidates() or (of_all and not entry.side)):
+            raise InputError(f"{bag!r} has no {column}: give every bag one, in cells that are not merged")
+    check_spelling({entry.group for entry in entries.values() if entry.group}, "groups")
+
+
+def _labelled(entries: dict[str, Entry], *, by_group: bool) -> set[str]:
+    """A patient's reading may stand beside only one of the slides."""
+    own = {bag for bag, entry in entries.items() if entry.candidates()}
+    groups = {entries[bag].group for bag in own} - {None} if by_group else set()
+    return own | {bag for bag, entry in entries.items() if entry.group in groups}
+
+
+def _is_tested(entry: Entry) -> bool:
+    return entry.side in (LISTED, "test")
+
+
+def _warn_of_unused(name: str, rows: Rows, roles: Roles, classes: set[str]) -> None:
+    def names_classes(column: str) -> bool:
+        cells = [cell for cell in rows.columns[column] if cell]
+        return 2 * sum(cell in classes and not cell.isdecimal() for cell in cells) > len(cells)
+
+    readings = [column for column in (*roles.unused, roles.reader) if column and names_classes(column)]
+    remedy = "to use them, give --label-column for each reader, or --truth-column"
+    warn_of(name, "columns that name classes, but are not used", readings, remedy)
+    warn_of(name, "columns that are not used", [column for column in roles.unused if column not in readings])
+
+
+def _warn_of_patients(name: str, unused: Sequence[str], ids: Sequence[str]) -> None:
+    patients = Counter(match[0] for bag in ids if (match := _TCGA_PATIENT.search(bag)))
+    if likely := list(filter(looks_like_group, unused)):
+        cause = f"give --group-column {likely[0]!r}"
+    elif patients and max(patients.values()) > 1:
+        cause = f"{patients.most_common(1)[0][0]} has several slides, so add a column named patient"
     else:
-        parts = re.split(separator, cell)
-    return [name for part in parts if (name := part.strip())]
-
-
-def _spellings(ids: Sequence[str]) -> dict[str, list[str]]:
-    """The bags that each way of naming one could mean: with or without folders and an extension."""
-    spellings = defaultdict(list)
-    for name in ids:
-        whole = clean(name)
-        for spelling in {
-            PurePosixPath(whole).name,
-            _EXTENSION.sub("", whole),
-            _EXTENSION.sub("", PurePosixPath(whole).name),
-        }:
-            spellings[spelling].append(name)
-    return spellings | {clean(name): [name] for name in ids}
-
-
-def _match(cell: str, spellings: dict[str, list[str]]) -> str | None:
-    path = cell.replace("\\", "/").removeprefix("./")
-    stem = _EXTENSION.sub("", path)
-    matches = spellings.get(cell) or spellings.get(path) or spellings.get(stem)
-    if not matches and stem != path:  # the path of a file, for a bag that is known by the file's name alone
-        matches = [name for name in spellings.get(PurePosixPath(stem).name, []) if "/" not in name]
-    if matches and matches[1:]:
-        raise InputError(f"{cell!r} could be {matches[0]} or {matches[1]}: give its whole name")
-    return matches[0] if matches else None
+        return
+    warnings.warn(f"{name}: gives no groups, so splits will not keep patients apart: {cause}", stacklevel=1)

@@ -1,51 +1,55 @@
-"""Opening a CSV or Parquet table with pandas, and making sense of its header."""
+"""Opening a CSV file, a Parquet file or a workbook with pandas, and making sense of its header."""
 
 import csv
+import gzip
 import re
-import unicodedata
+import warnings
+import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mipl_runtime._internal.base import Floats, InputError, first_line, needing
+from mipl_runtime._internal.base import (
+    Floats,
+    InputError,
+    check_declared,
+    first_line,
+    naming,
+    needing,
+    open_input,
+)
+from mipl_runtime._internal.readers.names import clean, plain, warn_of
+from mipl_runtime._internal.readers.options import WORKBOOKS, file_and_worksheet
 
 with needing("cohort"):
     import pandas
 
 MISSING = ("", "nan", "na")  # in lower case: cells that stand for a missing number
+SIDE = "(side)"  # a column of our own, for the side of a published split
 
 _LEADING_ROWS = 100
+_MEMORY_PER_LETTER = 3  # bytes that parsing takes at the least
+_TOO_LARGE = "does not fit in memory: divide it, or save a feature file for each bag, which stays on disk"
 
 Table = pandas.DataFrame  # indexed by the row numbers that a spreadsheet shows
 
 
-def clean(text: str) -> str:
-    """Without padding, and with accents composed: macOS stores them apart from their letters."""
-    return unicodedata.normalize("NFC", text).strip()
+@dataclass(frozen=True, eq=False)
+class TextTable:
+    """A sheet, with every cell as text. A first column with no name is under ""."""
 
+    name: str
+    columns: dict[str, list[str]]
+    numbers: list[int]  # of the rows, as a spreadsheet shows them
 
-def plain(name: str) -> str:
-    """A column's name as it is looked up: "Slide ID" and "slide_id" are both slideid."""
-    return re.sub(r"[\s_-]+", "", clean(name).casefold())
-
-
-def find_column(table: Table, names: Sequence[str]) -> str | None:
-    """The first of these plain `names` that the table has, as the table spells it."""
-    spellings = {plain(column): column for column in table.columns}
-    return next((spellings[name] for name in names if name in spellings), None)
-
-
-def require_column(table: Table, given: str) -> str:
-    """The column that a user gave by its name, or by its number from 1."""
-    if found := find_column(table, [plain(given)]):
-        return found
-    if given.isdecimal() and 1 <= int(given) <= table.shape[1]:
-        return str(table.columns[int(given) - 1])
-    raise InputError(f"has no column named {given}: its first row is {list(table.columns)[:8]}")
+    def header(self) -> list[str]:
+        return [name for name in self.columns if name != SIDE][:12]
 
 
 @contextmanager
@@ -57,7 +61,13 @@ def parsing() -> Iterator[None]:
         raise
     except UnicodeError:
         raise InputError("is not UTF-8 text: save it as CSV UTF-8") from None
-    except (ValueError, csv.Error, OSError, EOFError, zlib.error, ImportError) as error:
+    except MemoryError:
+        raise InputError(_TOO_LARGE) from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"is cut off or damaged ({first_line(error)})") from None
+    except (ValueError, csv.Error, OSError, ImportError) as error:
+        if "out of memory" in str(error):  # pandas's parser calls that a fault of the file
+            raise InputError(_TOO_LARGE) from None
         raise InputError(f"is not a table with its header in the first row ({first_line(error)})") from None
 
 
@@ -79,11 +89,27 @@ def read_cells(path: Path, after: int = 0, **options: Any) -> Table:
         lines = {index: line for index, line in enumerate(whole[0].fillna("")) if line.strip(",;\t ")}
         if not (starts := [index for index in lines if index >= after]):
             raise InputError("has no rows under its header" if lines else "is not a table: it is empty")
-        separator = csv.Sniffer().sniff(lines[min(lines)], ",;\t").delimiter
+        first = lines[min(lines)]
+        separator = csv.Sniffer().sniff(first, ",;\t").delimiter if re.search("[,;\t]", first) else ","
+        if "nrows" not in options:
+            _check_size(path)
         cells: Table = pandas.read_csv(
             path, sep=separator, skiprows=starts[0], skipinitialspace=True, **shared | options
         )
     return cells.set_axis(cells.index + 1 + starts[0])
+
+
+def _check_size(path: Path) -> None:
+    """Before the system ends the process for it. Only inflating a compressed file tells its size."""
+    size = path.stat().st_size
+    try:
+        check_declared([size], _MEMORY_PER_LETTER, held=True)
+        if path.suffix.lower() == ".gz":
+            with gzip.open(path) as file:
+                while file.read(1 << 22):
+                    check_declared([file.tell()], _MEMORY_PER_LETTER, held=True)
+    except InputError:
+        raise InputError(_TOO_LARGE) from None
 
 
 def as_text(table: Table) -> Table:
@@ -96,22 +122,86 @@ def _text(cell: object) -> str:
 
 
 def read_text_table(path: Path) -> Table:
-    cells = as_text(read_cells(path, dtype=str))
-    cells = cells.loc[(cells != "").any(axis=1), (cells != "").any(axis=0)]
+    cells = _without_gaps(as_text(read_cells(path, dtype=str)))
     if len(cells) < 2:
         raise InputError("has no rows under its header")
     return with_header(cells.iloc[1:], list(cells.iloc[0]))
 
 
+def read_columns(path: Path, *, may_be_one_row: bool = False) -> TextTable:
+    """A sheet: a CSV file, or a workbook's worksheet."""
+    file, worksheet = file_and_worksheet(path)
+    open_input(file).close()
+    with naming(path):
+        if file.suffix.lower() in (".xls", ".ods", ".numbers"):
+            raise InputError("is a kind of workbook that is not read: save it as .xlsx")
+        if file.suffix.lower() in WORKBOOKS:
+            cells = _read_worksheet(file, worksheet)
+        else:
+            cells = _without_gaps(as_text(read_cells(file, dtype=str)))
+        if len(cells) < (1 if may_be_one_row else 2):
+            raise InputError("has no rows under its header")
+        header = list(cells.iloc[0])
+        _check_header(header)
+    columns = {name: cells.iloc[1:, index].tolist() for index, name in enumerate(header)}
+    return TextTable(str(path), columns, cells.index[1:].tolist())
+
+
+def _read_worksheet(path: Path, wanted: str | None) -> Table:
+    """The `wanted` one, or else the first that could be a table. Notes have a single column."""
+    with needing("cohort"):
+        import openpyxl  # noqa: F401
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_declared(
+                [sum(part.file_size for part in archive.infolist())], _MEMORY_PER_LETTER, held=True
+            )
+        with warnings.catch_warnings(action="ignore"):  # of styles and other things that are not read
+            read = pandas.read_excel(
+                path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+            )
+    except (InputError, MemoryError):
+        raise InputError(_TOO_LARGE) from None
+    except Exception as error:  # the zip, the XML and openpyxl each fail in their own way
+        raise InputError(
+            f"is empty, cut off, locked or not an .xlsx workbook ({first_line(error)})"
+        ) from None
+    # A cell that shows an error is the only kind that arrives as missing.
+    sheets = {
+        name: _without_gaps(as_text(cells.where(cells.notna(), "#N/A").set_axis(cells.index + 1)))
+        for name, cells in read.items()
+    }
+    if wanted is not None:
+        if not (found := [name for name in sheets if plain(name) == plain(wanted)]):
+            raise InputError(f"has no such worksheet, only {list(sheets)}")
+        return sheets[found[0]]
+    filled = [name for name, cells in sheets.items() if cells.size]
+    first, *others = [name for name in filled if min(sheets[name].shape) > 1] or filled or list(sheets)
+    remedy = f"{first!r} is read; name any of them as {path.name}:NAME"
+    warn_of(path, "worksheets that are not used", others, remedy)
+    return sheets[first]
+
+
+def _without_gaps(cells: Table) -> Table:
+    filled = cells != ""
+    return cells.loc[filled.any(axis=1), filled.any(axis=0)]
+
+
 def with_header(table: Table, header: list[str]) -> Table:
     """Name the columns. A first one with no name is the index that pandas and R write, and is dropped."""
-    if "" in header[1:]:
-        raise InputError(f"needs a name for every column in its first row, which is {header[:8]}")
-    folded = [plain(name) for name in header]
-    if len(set(folded)) < len(folded):
-        repeated = next(name for name in folded if folded.count(name) > 1)
-        raise InputError(f"has more than one column named {repeated!r} in its first row")
+    _check_header(header)
     return table.set_axis(header, axis=1).drop(columns=[""], errors="ignore")
+
+
+def _check_header(header: list[str]) -> None:
+    if "" in header[1:]:
+        raise InputError(
+            f"needs a name for every column in its first row, which is {header[:8]}: "
+            "name them, or delete any title above the header"
+        )
+    name, count = Counter(map(plain, header)).most_common(1)[0] if header else ("", 0)
+    if count > 1:
+        raise InputError(f"has more than one column named {name!r} in its first row")
 
 
 def as_features(table: Table) -> Floats:

@@ -89,9 +89,6 @@ def build(
         typer.Option("--output", "-o", help="By default SOURCE's name and what was done, as .npz."),
     ] = None,
     generator: Annotated[GeneratorName | None, typer.Option(help="For images. By default kmeans.")] = None,
-    labels: Annotated[
-        Path | None, typer.Option(help="For images: a CSV sheet with each one's name and candidates.")
-    ] = None,
     group_pattern: Annotated[
         str | None,
         typer.Option(help="For images: a regular expression that finds the slide or patient in a path."),
@@ -126,6 +123,8 @@ def build(
     device: Annotated[
         DeviceName | None, typer.Option(help="For the timm generator. By default auto.")
     ] = None,
+    *,
+    reading: Annotated[ReadingOptions, option_group(without=["bag_column", "exclude", "skip_bad"])],
 ) -> None:
     """Make a bag file. The source is images, labelled instances, or bags that need new candidates.
 
@@ -147,19 +146,20 @@ def build(
             _refuse("the timm generator", jobs=jobs)
         maker = make_generator(name, chosen)
         output = _check_output(output, source, name)
-        annotations = annotate_images(source, labels, exclude or [], group_pattern)
-        if simulate and any(entry.label is None for entry in annotations):
+        sheet = annotate_images(source, reading, exclude or [], group_pattern)
+        if simulate and any(entry.label is None for entry in sheet.entries.values()):
             raise InputError("--simulate needs true labels: class folders, or a column named label")
-        bags = image_bags(source, annotations, maker, jobs, device or "auto")
+        bags = image_bags(source, sheet, maker, jobs, device or "auto", reading.bag_by)
     else:
         _refuse(
             "a file",
             generator=generator,
-            labels=labels,
             group_pattern=group_pattern,
             jobs=jobs,
             device=device,
         )
+        if options := reading.given():
+            raise InputError(f"{options[0]} does not apply to a file")
         output = _check_output(output, source, "bags")
         if reserved is not None:
             bags = _from_instances(source, reserved, exclude or [], chosen, seed)

@@ -23,9 +23,13 @@ def simulate_candidates(bags: Bags, simulation: Simulation, false_labels: float,
         )
     random = np.random.default_rng(seed)
     if simulation == "uniform":
-        return replace(bags, candidates=uniform_candidates(bags.labels, class_count, false_labels, random))
+        return replace(
+            bags, readings=None, candidates=uniform_candidates(bags.labels, class_count, false_labels, random)
+        )
     beliefs = _weak_beliefs(bags, bags.labels, class_count)
-    return replace(bags, candidates=confused_candidates(bags.labels, beliefs, false_labels, random))
+    return replace(
+        bags, readings=None, candidates=confused_candidates(bags.labels, beliefs, false_labels, random)
+    )
 
 
 def uniform_candidates(

@@ -2,17 +2,21 @@
 
 import os
 import sys
+import time
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from mipl_runtime._internal.base import InputError, first_line, say
 from mipl_training._internal.datasets.dataset import data_folder
 
-_TIMEOUT_SECONDS = 5
+_TIMEOUT_SECONDS = 60  # of silence
+_CONNECT_SECONDS = 10
+_PAUSES_SECONDS = (1, 4)  # before each further try
 _NETWORK_FAULTS = {
     "ConnectionError": "no connection",
     "ConnectTimeout": "no answer in time",
@@ -31,9 +35,11 @@ def fetch_archive(base: str, name: str, sha256: str | None = None) -> Path:
     address = f"{(os.environ.get('MIPL_MIRROR') or base).rstrip('/')}/{name}"
     say(f"downloading {address}")
     pooch.get_logger().setLevel("ERROR")
-    downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, progressbar=sys.stderr.isatty())
+    downloader = pooch.HTTPDownloader(
+        timeout=(_CONNECT_SECONDS, _TIMEOUT_SECONDS), progressbar=sys.stderr.isatty()
+    )
     try:
-        pooch.retrieve(address, sha256, name, path.parent, downloader=downloader)
+        _retrying(lambda: pooch.retrieve(address, sha256, name, path.parent, downloader=downloader))
         if zipfile.is_zipfile(path):
             return path
         path.unlink()
@@ -46,11 +52,38 @@ def fetch_archive(base: str, name: str, sha256: str | None = None) -> Path:
     )
 
 
+def _retrying(download: Callable[[], Any]) -> None:
+    """Again after a fault of the network or a busy server, but not after a refusal."""
+    for pause in (*_PAUSES_SECONDS, None):
+        try:
+            download()
+            return
+        except OSError as error:
+            may_pass = type(error).__name__ in _NETWORK_FAULTS or _status(error) in (
+                408,
+                429,
+                500,
+                502,
+                503,
+                504,
+            )
+            if pause is None or not may_pass:
+                raise
+            say(f"{_describe(error)}: trying again")
+            time.sleep(pause)
+
+
+def _status(error: Exception) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
 def _describe(error: Exception) -> str:
     """In a few words, since the messages of requests and pooch run to paragraphs."""
-    if status := getattr(getattr(error, "response", None), "status_code", None):
+    if status := _status(error):
         return f"HTTP {status}"
     if type(error).__module__.startswith("requests"):
+        if "Read timed out" in str(error):  # within the body, requests calls that a ConnectionError
+            return _NETWORK_FAULTS["ReadTimeout"]
         return _NETWORK_FAULTS.get(type(error).__name__, type(error).__name__)
     return "its SHA-256 is not the published one" if "SHA256" in str(error) else first_line(error)
 

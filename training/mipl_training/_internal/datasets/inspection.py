@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from mipl_runtime._internal.bags import UNKNOWN, Bags
-from mipl_runtime._internal.base import InputError, piece_rows
+from mipl_runtime._internal.bags import UNKNOWN, Bags, Readings, as_texts, in_pieces, training_doubts
+from mipl_runtime._internal.base import InputError
 
 
 def describe_bags(bags: Bags) -> dict[str, str]:
@@ -25,10 +25,18 @@ def describe_bags(bags: Bags) -> dict[str, str]:
     facts["true labels"] = "none" if bags.labels is None else f"{(bags.labels != UNKNOWN).sum():,}"
     optional = {
         "groups": bags.groups is not None and f"{len(np.unique(bags.groups)):,}",
+        "slides": bags.slides is not None and f"{len(bags.slides.ids):,}",
+        "readers": bags.readings is not None and _readers(bags.readings),
         "extractor": bags.extractor and bags.extractor[:200],
         "generator": bags.generator,
     }
     return facts | {name: value for name, value in optional.items() if value}
+
+
+def _readers(readings: Readings) -> str:
+    names = readings.names[np.unique(readings.readers)].tolist()
+    shown = ", ".join(names[:10]) + (", ..." if names[10:] else "")
+    return f"{len(names):,}: {shown}; {len(readings):,} readings"
 
 
 def doubts(bags: Bags) -> Iterator[str]:
@@ -45,11 +53,9 @@ def doubts(bags: Bags) -> Iterator[str]:
         "ids that come more than once", (name for name, count in Counter(ids).items() if count > 1)
     )
     low, high, twins = np.full(bags.width, np.inf), np.full(bags.width, -np.inf), defaultdict(list)
-    step = piece_rows(bags.width)
     for name, start, stop in zip(ids, bags.offsets[:-1], bags.offsets[1:], strict=True):
         digest = hashlib.sha1(usedforsecurity=False)
-        for first in range(start, stop, step):
-            rows = np.asarray(bags.instances[first : min(first + step, stop)])
+        for rows in in_pieces(bags.instances[start:stop]):
             digest.update(rows.data)
             low, high = np.minimum(low, rows.min(axis=0)), np.maximum(high, rows.max(axis=0))
         twins[digest.digest()].append(name)
@@ -60,8 +66,9 @@ def doubts(bags: Bags) -> Iterator[str]:
             yield str(error)
     yield from listing("bags with the same instances", (names for names in twins.values() if names[1:]))
     yield from listing("features that never vary, from 0", np.flatnonzero(low == high).tolist())
+    yield from training_doubts(bags, most_named=None)
     if (candidates := bags.candidates) is not None:
-        classes = np.array(bags.class_names())
+        classes = as_texts(bags.class_names())
         yield from listing("classes that are never a candidate", classes[~candidates.any(axis=0)].tolist())
         yield from listing("classes that are always a candidate", classes[candidates.all(axis=0)].tolist())
         yield from listing(

@@ -10,7 +10,7 @@ from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.base import InputError, say
 from mipl_runtime._internal.generators import Generator, KMeansSeg, Row, Sbn, Sift
 from mipl_runtime._internal.model import file_sha256
-from mipl_runtime._internal.readers import find_images, read_bags
+from mipl_runtime._internal.readers import Reading, find_images, read_bags
 from mipl_training._internal.datasets.candidates import simulate_candidates
 from mipl_training._internal.datasets.dataset import Dataset, data_folder
 from mipl_training._internal.datasets.download import extracted, fetch_archive
@@ -68,12 +68,12 @@ def _build(archive: Path, generator: Generator) -> Bags:
     say(f"building bags from {archive} with the {generator.name} generator")
     with extracted(archive) as content:
         folder = content / os.path.commonpath([Path(image).parent for image in find_images(content)])
-        annotations = annotate_images(
-            folder, exclude=[_EMPTY_CLASS] if (folder / _EMPTY_CLASS).is_dir() else []
+        sheet = annotate_images(
+            folder, Reading(), exclude=[_EMPTY_CLASS] if (folder / _EMPTY_CLASS).is_dir() else []
         )
-        if annotations[0].label is None:
+        if not sheet.gives_candidates:
             raise InputError(f"{archive}: has no class folders: delete it and retry")
-        rows = image_bags(folder, annotations, Row())
-        bags = rows if generator == Row() else image_bags(folder, annotations, generator)
+        rows = image_bags(folder, sheet, Row())
+        bags = rows if generator == Row() else image_bags(folder, sheet, generator)
     # Always from the Row bags, so that a tile has the same candidates in all four sets, as in CRC-MIPL.
     return replace(bags, candidates=simulate_candidates(rows, "confusion", _FALSE_LABELS, seed=0).candidates)

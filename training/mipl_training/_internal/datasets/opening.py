@@ -9,12 +9,12 @@ from mipl_training._internal.datasets import kather, official
 from mipl_training._internal.datasets.dataset import Dataset, split_folder
 from mipl_training._internal.datasets.digits import build_digits
 
-_NAMES = ("digits", *official.OFFICIAL_SETS, *kather.KATHER_SETS)
+NAMED_SETS = ("digits", *official.OFFICIAL_SETS, *kather.KATHER_SETS)
 
 
 def open_dataset(data: str, reading: Reading | None = None) -> Dataset:
     reading = reading or Reading()
-    if data in _NAMES and reading.given("skip_bad"):
+    if data in NAMED_SETS and reading.given("skip_bad"):
         raise InputError(
             f"{data}: is a named data set, with candidates of its own: for a path, write ./{data}"
         )
@@ -26,7 +26,7 @@ def open_dataset(data: str, reading: Reading | None = None) -> Dataset:
         return kather.open_kather(data)
     path = Path(data)
     if not path.suffix and not path.exists():
-        raise InputError(f"{data}: is neither a file nor a named data set ({', '.join(_NAMES)})")
+        raise InputError(f"{data}: is neither a file nor a named data set ({', '.join(NAMED_SETS)})")
     bags = read_source(path, reading)
     if (splits := split_folder(path)) and (bags.skipped or reading.labels or reading.bag_by):
         warnings.warn(

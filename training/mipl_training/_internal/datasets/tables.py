@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mipl_runtime._internal.bags import as_texts
 from mipl_runtime._internal.base import InputError, Texts, as_integers, naming, open_input
 from mipl_runtime._internal.readers import read_arrays
 
@@ -35,7 +36,7 @@ def read_instances(path: Path, exclude: Sequence[str]) -> tuple[np.ndarray, Text
             raise InputError(
                 f"row {table.index[row]}, column {features.columns[column]!r}: is not a finite number"
             )
-        return numbers, table[label].to_numpy().astype(np.str_)
+        return numbers, as_texts(table[label])
 
 
 def _instance_arrays(path: Path, exclude: Sequence[str]) -> tuple[np.ndarray, Texts]:
@@ -52,4 +53,4 @@ def _instance_arrays(path: Path, exclude: Sequence[str]) -> tuple[np.ndarray, Te
             labels = np.strings.decode(labels, "utf-8", "backslashreplace")
     if instances.ndim > 2:
         instances = instances.reshape(len(instances), math.prod(instances.shape[1:]))
-    return instances, labels.astype(np.str_)
+    return instances, labels if labels.dtype == object else labels.astype(np.str_)

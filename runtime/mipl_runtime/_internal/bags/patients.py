@@ -1,0 +1,76 @@
+"""One bag for each group's slides."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from mipl_runtime._internal.bags.collection import UNKNOWN, Bags
+from mipl_runtime._internal.bags.readings import unite_readings
+from mipl_runtime._internal.bags.slides import Slides
+from mipl_runtime._internal.bags.texts import as_texts, quoted
+from mipl_runtime._internal.base import MAX_BAG_SIZE, Indices, InputError, Texts, check_limit
+
+
+def merge_groups(bags: Bags) -> Bags:
+    """In the order of each group's first bag, with candidates united. A bag with no group stays on its own."""
+    if bags.groups is None:
+        raise InputError(
+            "--bag-by group needs groups: name the sheet's column of patients with --group-column"
+        )
+    numbers: dict[str, int] = {}
+    pairs = zip(bags.groups.tolist(), bags.ids.tolist(), strict=True)
+    owners = np.array([numbers.setdefault(group or name, len(numbers)) for group, name in pairs], np.int64)
+    names, skipped = as_texts(numbers), bags.skipped
+    order = np.argsort(owners, kind="stable")
+    if (order != np.arange(len(bags))).any():
+        bags, owners = bags.select(order), owners[order]
+    firsts = np.searchsorted(owners, np.arange(len(names)))
+    offsets = np.append(bags.offsets[firsts], bags.offsets[-1])
+    check_limit(np.diff(offsets).max(), MAX_BAG_SIZE, "instances in one group")
+
+    slides = bags.slides or Slides(bags.ids, bags.offsets, np.arange(len(bags)))
+    readings = bags.readings
+    if readings is not None:
+        readings = unite_readings(owners[readings.bags], readings.readers, readings.named, readings.names)
+    return replace(
+        bags,
+        offsets=offsets,
+        ids=names,
+        groups=names,
+        candidates=None if bags.candidates is None else np.logical_or.reduceat(bags.candidates, firsts),
+        labels=None if bags.labels is None else _agreed_labels(bags.labels, firsts, names),
+        readings=readings,
+        slides=replace(slides, bags=owners[slides.bags]),
+        skipped=tuple(entry._replace(position=len(names) + index) for index, entry in enumerate(skipped)),
+    )
+
+
+def by_slide(bags: Bags) -> Bags:
+    """The instances alone, with each slide as a bag."""
+    parts = bags.slides or bags
+    return Bags(bags.instances, parts.offsets, parts.ids, coords=bags.coords)
+
+
+def keep_slides(bags: Bags, kept: Indices) -> Bags:
+    """Only the slides at these rising positions. A bag that loses all of its own is left empty."""
+    assert bags.slides is not None
+    rest, owners = by_slide(bags).select(kept), bags.slides.bags[kept]
+    return replace(
+        bags,
+        instances=rest.instances,
+        coords=rest.coords,
+        offsets=rest.offsets[np.searchsorted(owners, np.arange(len(bags) + 1))],
+        slides=Slides(rest.ids, rest.offsets, owners),
+    )
+
+
+def _agreed_labels(labels: Indices, firsts: Indices, groups: Texts) -> Indices:
+    highest = np.maximum.reduceat(labels, firsts)
+    lowest = np.minimum.reduceat(np.where(labels == UNKNOWN, labels.max(), labels), firsts)
+    if (differ := lowest < highest).any():
+        warnings.warn(
+            f"groups with no true label, since those of their slides differ: {quoted(groups[differ])}",
+            stacklevel=1,
+        )
+    return np.where(differ, UNKNOWN, highest)

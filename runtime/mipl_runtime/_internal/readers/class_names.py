@@ -1,0 +1,247 @@
+"""From what a reader wrote in a cell to the classes that it means."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mipl_runtime._internal.bags import check_spelling, quoted
+from mipl_runtime._internal.base import InputError, naming
+from mipl_runtime._internal.readers.names import plain, warn_of
+from mipl_runtime._internal.readers.tables import read_columns
+
+# What people and programs write for nothing. A leading apostrophe is how a spreadsheet is told to keep text.
+_BLANK = re.compile(
+    r"'?([-\u2010-\u2015\u2212?._*/\s]+|n\s?[./]?\s?a\.?|<na>|nan|nat|null|\\n|#n/a|#[a-z/0]+[!?]"
+    r"|[\[(]?not[ _](available|applicable|reported|evaluated|recorded|provided|assessed)[\])]?"
+    r"|\[(not [\w ]+|unknown|discrepancy|pending|missing|blank)\]|\((blank|empty|missing)\))",
+    re.IGNORECASE,
+)
+_UNSURE = re.compile(
+    r"\?|\b(unsure|not sure|uncertain|unclear|unknown|unk|undetermined|indeterminate|equivocal|inconclusive"
+    r"|missing|pending|tbd|maybe|perhaps|possibl[ey]|probabl[ey]|likely|favou?r|cannot|can't|don't know)\b",
+    re.IGNORECASE,
+)
+_BETWEEN = re.compile(r"\s*(?:[/,+&]|\b(?:or|and|vs\.?|versus)(?=\s))\s*", re.IGNORECASE)
+_SEPARATOR = "[;|]"
+_QUALIFIERS = ("nos", "nec", "not otherwise specified")  # follow a comma within a diagnosis
+_CLASS_HEADERS = ("class", "classes", "classname")
+
+
+def looks_blank(cell: str) -> bool:
+    return _BLANK.fullmatch(cell) is not None
+
+
+@dataclass(frozen=True)
+class ClassMap:
+    """The classes, and all that may be written for them. Case and spacing do not matter."""
+
+    path: Path
+    classes: list[str]
+    meanings: dict[str, list[str]]  # by folded spelling
+
+    def get(self, text: str) -> list[str] | None:
+        return self.meanings.get(_fold(text))
+
+
+def read_class_map(path: Path) -> ClassMap:
+    columns = read_columns(path).columns
+    columns.pop("", None)
+    with naming(path):
+        if len(columns) not in (1, 2) or path.suffix.lower() in (".json", ".yaml", ".yml", ".toml"):
+            raise InputError("must be a sheet of two columns, under a header such as written,class")
+        header = list(columns)
+        first, last = header[0], header[-1]
+        if plain(first) in _CLASS_HEADERS and plain(last) not in _CLASS_HEADERS:
+            first, last = last, first
+        meanings: dict[str, list[str]] = {}
+        for written, meant in zip(columns[first], columns[last], strict=True):
+            named = [] if looks_blank(meant) and written != meant else _parts(meant, _SEPARATOR)
+            earlier = meanings.setdefault(_fold(written or meant), named)
+            if set(earlier) != set(named):
+                raise InputError(f"has {written!r} twice: give it one row, with its classes parted by ;")
+        classes = sorted({name for named in meanings.values() for name in named})
+        check_classes(classes)
+        for name in classes:
+            if "," in name and set(_parts(name, ",")) <= set(classes):
+                raise InputError(f"{name!r} looks like several classes: part them by ;")
+    return ClassMap(path, classes, {_fold(name): [name] for name in classes} | meanings)
+
+
+class Vocabulary:
+    """Reads the `cells` of one sheet alike, so that "carcinoma, NOS" is the same in every row.
+
+    `known` are names that are surely whole classes: a model's, a bag file's or the true labels.
+    """
+
+    def __init__(self, cells: Collection[str], known: Collection[str], class_map: ClassMap | None) -> None:
+        self._map = class_map
+        self._cells = cells
+        self._known = set(known)
+        self._commas_may_part = not any(re.search(_SEPARATOR, cell) for cell in cells)
+        self._unsure_lists: dict[str, None] = {}
+        self._leading = set(known)  # names that stand alone or first in some cell
+        self._before: dict[str, set[str]] = defaultdict(set)  # what each later name follows
+        for cell in cells:
+            parts = self._listed(cell) if _is_bracketed(cell) else self._comma_parts(cell)
+            self._leading.update(parts[:1])
+            for index in range(1, len(parts)):
+                self._before[parts[index]].add(parts[index - 1])
+        self._has_lists = not self._leading.isdisjoint(self._before)
+        self._read: dict[str, list[str]] = {"": []}
+
+    def classes_in(self, cell: str) -> list[str]:
+        if cell not in self._read:
+            self._read[cell] = self._guessed(cell) if self._map is None else self._declared(cell, self._map)
+        return self._read[cell]
+
+    def true_class(self, cell: str) -> str | None:
+        if self._map is None:
+            return _not_blank(cell) or None
+        named = self.classes_in(cell)
+        if named[1:]:
+            raise InputError(f"the true label {cell!r} means more than one class")
+        return named[0] if named else None
+
+    def warn(self, source: object, classes: Collection[str], settled: Collection[str]) -> None:
+        """Of what was read in one way, and might have been meant in another."""
+        if self._map is None:
+            remedy = "if one is a single name, declare it with --class-map; part real lists by ;"
+            warn_of(source, "cells that are read as lists", list(self._unsure_lists), remedy)
+            doubtful = sorted(set(_doubtful(classes)) - set(settled))
+            remedy = "say what each means with --class-map"
+            warn_of(source, "classes that look like hedges, blanks or second spellings", doubtful, remedy)
+
+    def _declared(self, cell: str, class_map: ClassMap) -> list[str]:
+        if (named := self._looked_up(cell, class_map)) is None:
+            strays = sorted(cell for cell in {cell, *self._cells} if self._looked_up(cell, class_map) is None)
+            raise InputError(
+                f"{class_map.path} does not say what these mean: {quoted(strays)}. Add a row for each under its "
+                "header, with its class, or with several parted by ;, or with none for a blank"
+            )
+        return named
+
+    def _looked_up(self, cell: str, class_map: ClassMap) -> list[str] | None:
+        if (whole := class_map.get(cell)) is not None:
+            return whole
+        named = []
+        for part in self._listed(cell) if _is_bracketed(cell) else _parts(cell, _SEPARATOR):
+            for name in _split_at_commas(part, class_map.meanings, folded=True):
+                if (meant := class_map.get(name)) is None:
+                    return None
+                named += meant
+        return list(dict.fromkeys(named))
+
+    def _guessed(self, cell: str) -> list[str]:
+        if _is_bracketed(_not_blank(cell)):
+            parts = self._listed(cell)
+        elif self._commas_may_part:
+            parts = self._comma_parts(cell)
+            self._check_list(cell, parts)
+        else:
+            parts = _parts(cell, _SEPARATOR)
+        return list(dict.fromkeys(map(_not_blank, parts)))
+
+    def _comma_parts(self, cell: str) -> list[str]:
+        return _split_at_commas(cell, self._known, folded=False)
+
+    def _check_list(self, cell: str, parts: list[str]) -> None:
+        """A comma parts a list if what follows it is a class elsewhere too. Else it may lie within a name."""
+        trailing = [part for part in parts[1:] if part not in self._leading and not part.isdecimal()]
+        if not trailing:
+            return
+        is_qualified = any(part.casefold() in _QUALIFIERS for part in trailing)
+        if is_qualified or (", " in cell and not self._has_lists):
+            raise InputError(
+                f"{cell!r} could be one class, or a list of {len(parts)}: if it is one, declare the classes "
+                "with --class-map; if it is a list, do that or part it by ;"
+            )
+        if not self._has_lists or any(len(self._before[part]) < 2 for part in trailing):
+            self._unsure_lists[cell] = None
+
+    def _listed(self, cell: str) -> list[str]:
+        """Brackets and quotes are how pandas and NumPy write a list."""
+        in_quotes = [single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", cell)]
+        if in_quotes:
+            return [name for part in in_quotes if (name := part.strip())]
+        if re.search("[,;|]", cell):
+            return _parts(cell[1:-1], "[,;|]")
+        words = cell[1:-1].split()
+        if words[1:] and not all(word.isdecimal() or word in self._cells for word in words):
+            self._unsure_lists[cell] = None
+        return words
+
+
+def check_classes(names: Collection[str]) -> None:
+    """Each slip of the keyboard would be a class of its own."""
+    check_spelling(names, "classes")
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        if any(unicodedata.category(letter) == "Cc" for letter in name):
+            raise InputError(f"class {name!r} holds a line break or another control character: remove it")
+        if (other := seen.setdefault(unicodedata.normalize("NFKC", name).rstrip("."), name)) != name:
+            raise InputError(
+                f"classes {other!r} and {name!r} differ only by a full stop or in the form of their letters: "
+                "spell them alike"
+            )
+
+
+def _doubtful(classes: Collection[str]) -> Iterator[str]:
+    folded = set(map(_fold, classes))
+    alike: dict[str, set[str]] = defaultdict(set)
+    for name in classes:
+        parts = _BETWEEN.split(_fold(name))
+        joins_classes = len(parts) > 1 and sum(part in folded for part in parts) >= (2 if "," in name else 1)
+        if joins_classes or _UNSURE.search(name) or re.search(r"\s(or|vs\.?)\s", name):
+            yield name
+        for slip in _slips(_fold(name)):
+            alike[slip].add(name)
+    for names in alike.values():
+        if len(names) > 1:
+            yield from names
+
+
+def _slips(name: str) -> Iterator[str]:
+    """Two names that share one of these are a letter apart. Short words and last letters tell grades apart."""
+    yield re.sub(r"(?<=\w{4})s$|(?<=\w)[\s_-]+(?=\w)", "", name)
+    yield name
+    for word in re.finditer(r"[^\W\d_]{5,30}", name[:200]):
+        for index in range(word.start(), word.end() - 1):
+            if not re.fullmatch("[ivx]+", name[index : word.end()]):
+                yield name[:index] + name[index + 1 :]
+
+
+def _split_at_commas(text: str, whole: Collection[str], *, folded: bool) -> list[str]:
+    """But not within any of the `whole` names, of which the longest is taken."""
+    pieces, parts, start = text.split(","), [], 0
+    while start < len(pieces):
+        stop = start + 1
+        for further in range(start + 2, min(start + 8, len(pieces)) + 1):
+            joined = ",".join(pieces[start:further]).strip()
+            if (_fold(joined) if folded else joined) in whole:
+                stop = further
+        parts.append(",".join(pieces[start:stop]).strip())
+        start = stop
+    return [part for part in parts if part]
+
+
+def _not_blank(name: str) -> str:
+    if looks_blank(name):
+        raise InputError(
+            f"{name!r} looks like a blank: leave the cell empty, or say what it means with --class-map"
+        )
+    return name
+
+
+def _is_bracketed(cell: str) -> bool:
+    return cell[:1] + cell[-1:] in ("[]", "{}")
+
+
+def _parts(cell: str, separator: str) -> list[str]:
+    return [name for part in re.split(separator, cell) if (name := part.strip())]
+
+
+def _fold(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
