@@ -6,16 +6,9 @@
 
 #include "core/batch.h"
 #include "core/entries.h"
+#include "core/linear.h"
 
 namespace mipl {
-
-// y = weight x + bias
-struct Linear {
-    int64_t outputs = 0;
-    int64_t inputs = 0;
-    std::vector<float> weight;  // [outputs, inputs]
-    std::vector<float> bias;    // [outputs]
-};
 
 struct Weights {
     std::vector<float> mean;      // [d]
@@ -34,6 +27,7 @@ struct Weights {
     int64_t attention_width() const { return attention_tanh.outputs; }  // A
     int64_t heads() const { return attention_score.outputs; }           // H: 1, or k
     int64_t classes() const { return classifier.outputs; }              // k
+    bool quantised() const { return encoder.front().quantised.has_value(); }  // the encoder and both gates
     bool class_wise() const { return heads() > 1; }
     ModelSizes sizes() const { return {features(), classes(), heads()}; }
 };

@@ -9,15 +9,16 @@
 
 namespace mipl::cpu {
 
-// Floats that start on a cache line. It only grows, so one that is kept allocates nothing in steady state.
-class Buffer {
+// Elements that start on a cache line. It only grows, so one that is kept allocates nothing in steady state.
+template <class T>
+class BufferOf {
 public:
-    // Room for `count` floats. Their values are unspecified.
-    float* reserve(int64_t count) {
+    // Room for `count` elements. Their values are unspecified.
+    T* reserve(int64_t count) {
         if (count > capacity_) {
             data_.reset();
             capacity_ = 0;
-            data_.reset(static_cast<float*>(::operator new(count * sizeof(float), kAlignment)));
+            data_.reset(static_cast<T*>(::operator new(count * sizeof(T), kAlignment)));
             capacity_ = count;
         }
         return data_.get();
@@ -26,11 +27,13 @@ public:
 private:
     static constexpr std::align_val_t kAlignment{kCacheLine};
     struct Free {
-        void operator()(float* data) const { ::operator delete(data, kAlignment); }
+        void operator()(T* data) const { ::operator delete(data, kAlignment); }
     };
 
-    std::unique_ptr<float, Free> data_;
+    std::unique_ptr<T, Free> data_;
     int64_t capacity_ = 0;
 };
+
+using Buffer = BufferOf<float>;
 
 }  // namespace mipl::cpu

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "core/linear.h"
 #include "core/pooling.h"
 
 namespace mipl::cpu {
@@ -24,6 +25,34 @@ using LayerKernel = void (*)(const Layer&, const float* x, int64_t rows, float* 
 
 struct LayerMethod {
     LayerKernel run;
+    int panel_width;
+};
+
+// A row of inputs is low + step * its codes, to within half a step.
+struct CodedRow {
+    float projections[Quantised::kRank];  // down x
+    float low, step;
+};
+
+// The rows of QuantisedLayer::terms that follow the kRank rows of `up`.
+enum Term { kWeightSum = Quantised::kRank, kStep, kBias, kTerms };
+
+// core/linear.h's int8 form, padded by zeros to whole blocks of inputs and whole panels of outputs.
+struct QuantisedLayer {
+    const int8_t* levels;  // each panel is [padded_inputs / 4, panel_width, 4]
+    const float* terms;    // each panel is [kTerms, panel_width]; kWeightSum is the sum of levels * step
+    const float* down;     // [kRank, padded_inputs]
+    int64_t inputs, padded_inputs, outputs;
+    bool relu;
+};
+
+// x [rows, inputs] to y [rows, outputs], by way of `coded` [rows] and `codes` [rows, padded_inputs].
+// Every instruction set finds the same codes, and the same sums of codes times levels.
+using QuantisedKernel = void (*)(const QuantisedLayer&, const float* x, int64_t rows, CodedRow* coded, uint8_t* codes,
+                                 float* y);
+
+struct QuantisedMethod {
+    QuantisedKernel run;
     int panel_width;
 };
 
@@ -48,6 +77,7 @@ struct Kernels {
     LayerMethod dense;
     LayerMethod sparse;  // faster where about half of x is zero, and there are many outputs
     LayerMethod dot;     // for a single output, stored as a plain row
+    const QuantisedMethod* quantised;
     // x [rows, 2 * width] holds v, then u; y [rows, width] = tanh(v) * sigmoid(u).
     void (*gate)(const float* x, int64_t rows, int64_t width, float* y);
     // The softmax of each row of x [rows, width]. Minus infinity gives exactly 0.

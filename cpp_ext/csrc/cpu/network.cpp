@@ -7,16 +7,6 @@
 #include "core/errors.h"
 
 namespace mipl::cpu {
-namespace {
-
-Linear stack(Linear top, const Linear& bottom) {
-    top.outputs += bottom.outputs;
-    top.weight.insert(top.weight.end(), bottom.weight.begin(), bottom.weight.end());
-    top.bias.insert(top.bias.end(), bottom.bias.begin(), bottom.bias.end());
-    return top;
-}
-
-}  // namespace
 
 Network::Network(const Kernels& kernels, const Weights& weights, bool standardize)
     : kernels_(kernels),
@@ -40,9 +30,12 @@ Network::Network(const Kernels& kernels, const Weights& weights, bool standardiz
 Tile Network::place_tile(Buffer& memory) const {
     const auto [features, classes, heads] = sizes_;
     const int64_t pooled = class_wise() ? classes : hidden();
+    int64_t codes = gate_.scratch_width();
+    for (const PackedLayer& layer : encoder_) codes = std::max(codes, layer.scratch_width());
     Tile tile;
     const std::pair<float**, int64_t> widths[] = {
         {&tile.scaled, features},
+        {&tile.codes, codes},
         {&tile.inner, encoder_.size() == 2 ? hidden() : 0},
         {&tile.hidden, hidden()},
         {&tile.gate_inputs, gate_.outputs()},
@@ -73,12 +66,12 @@ const float* Network::encode(const float* instances, int64_t rows, float* hidden
     float* x = tile.scaled;
     const bool finite = kernels_.scale_rows(instances, rows, sizes_.features, mean_.data(), scale_.data(), x);
     require(finite, "instances hold NaN or infinity");
-    if (encoder_.size() == 2) x = encoder_.front()(x, rows, tile.inner);
-    return encoder_.back()(x, rows, hidden);
+    if (encoder_.size() == 2) x = encoder_.front()(x, rows, tile.inner, tile.codes);
+    return encoder_.back()(x, rows, hidden, tile.codes);
 }
 
 void Network::score(const float* hidden, int64_t rows, float* scores, const Tile& tile) const {
-    kernels_.gate(gate_(hidden, rows, tile.gate_inputs), rows, score_.inputs(), tile.gates);
+    kernels_.gate(gate_(hidden, rows, tile.gate_inputs, tile.codes), rows, score_.inputs(), tile.gates);
     score_(tile.gates, rows, scores);
 }
 

@@ -17,6 +17,7 @@ inline constexpr int64_t kOverflowed = -1;
 struct Tile {
     float *scaled, *inner, *hidden, *gate_inputs, *gates, *scores, *weights, *instance_logits;  // of instances
     float *pooled, *logits, *scratch, *joined, *posterior_hidden, *posterior_logits;            // of bags
+    float* codes;  // a quantised layer's scratch
 };
 
 // No step takes more than kTileRows instances or bags, and none allocates.

@@ -1,7 +1,7 @@
 // A linear layer, repacked for the kernel that suits its shape.
 #pragma once
 
-#include "core/weights.h"
+#include "core/linear.h"
 #include "cpu/buffer.h"
 #include "cpu/kernels.h"
 
@@ -17,8 +17,12 @@ public:
     int64_t inputs() const { return layer_.inputs; }
     int64_t outputs() const { return layer_.outputs; }
 
+    // The floats of scratch that a call needs for each row. Only a quantised layer needs any.
+    int64_t scratch_width() const;
+
     // x [rows, inputs] to y [rows, outputs], which it returns.
-    float* operator()(const float* x, int64_t rows, float* y) const {
+    float* operator()(const float* x, int64_t rows, float* y, float* scratch = nullptr) const {
+        if (run_quantised_) return run_in_int8(x, rows, y, scratch);
         run_(layer_, x, rows, y);
         return y;
     }
@@ -27,9 +31,16 @@ public:
     }
 
 private:
-    Buffer storage_;
-    Layer layer_;
-    LayerKernel run_;
+    void pack_plain(const Linear& linear, LayerMethod method, int lanes);
+    void pack_quantised(const Linear& linear, QuantisedMethod method);
+    float* run_in_int8(const float* x, int64_t rows, float* y, float* scratch) const;
+
+    Buffer floats_;
+    BufferOf<int8_t> levels_;
+    Layer layer_;  // only its sizes and activation, if the layer is quantised
+    LayerKernel run_ = nullptr;
+    QuantisedLayer quantised_{};
+    QuantisedKernel run_quantised_ = nullptr;
 };
 
 }  // namespace mipl::cpu

@@ -9,10 +9,12 @@ import numpy as np
 import onnx
 
 from mipl_export._internal.builder import Builder
+from mipl_export._internal.quantise import quantised_layers, stored_weights
 from mipl_runtime._internal.base import Floats
 from mipl_runtime._internal.model import (
     IMAGE_SIDE,
     INPUTS,
+    MENDED_ROWS,
     OUTPUTS,
     VARIANCE_FLOOR,
     Architecture,
@@ -22,17 +24,17 @@ from mipl_runtime._internal.model import (
     tensor_types,
 )
 
-_FLOAT, _HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
+_FLOAT, _HALF, _INT32 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.INT32
 _MASKED = -1e30
 
 
 def build_graph(
     weights: dict[str, Floats], architecture: Architecture, precision: Precision
 ) -> onnx.ModelProto:
-    node = Builder(weights)
+    node = Builder(stored_weights(weights, architecture, precision))
     scores, evidence, embeddings = _encode(node, architecture, precision)
 
-    rows = node("Max", "rows", node.constant(0, np.int32))
+    rows = node("Max", _mend_padding(node), node.constant(0, np.int32))
     by_head = _attend(node, architecture, node("Transpose", node("Gather", scores, rows), perm=[0, 2, 1]))
     attention = node("Transpose", by_head, perm=[0, 2, 1], name="attention")  # [B, M, H]
     weighted = node("Mul", attention, node("Gather", evidence, rows))
@@ -44,7 +46,7 @@ def build_graph(
     latent = logits
     if architecture.heads == "shared":
         latent = node("Flatten", node("MatMul", by_head, node("Gather", embeddings, rows)), name="latent")
-    _infer(node, latent, logits)
+    _infer(node, latent, logits, precision)
 
     signature = {
         name: (onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
@@ -58,22 +60,24 @@ def build_graph(
 def _encode(node: Builder, architecture: Architecture, precision: Precision) -> tuple[str, str, str]:
     """Scores [N, H], evidence [N, k] and embeddings [N, l], all fp32.
 
-    In fp16 only the encoder and the gate are narrow. Raw features may not fit, so they are scaled first.
+    Only the encoder and the gates are ever narrow. Raw features may not fit, so they are scaled first.
     """
+    working_type = _HALF if precision == "fp16" else _FLOAT
 
-    def narrow(tensor: str) -> str:
-        return tensor if precision == "fp32" else node("Cast", tensor, to=_HALF)
+    def dense(inputs: str, *layers: Layer) -> list[str]:
+        if precision == "int8":
+            return quantised_layers(node, inputs, layers)
+        return [node("Gemm", inputs, *parameters(layer), transB=1) for layer in layers]
+
+    def parameters(layer: Layer) -> tuple[str, str]:
+        return node.weight(layer.weight, working_type), node.weight(layer.bias, working_type)
 
     def widen(tensor: str, name: str | None = None) -> str:
         return node("Cast", tensor, to=_FLOAT, name=name)
 
-    def parameters(layer: Layer) -> tuple[str, str]:
-        return narrow(layer.weight), narrow(layer.bias)
-
-    def dense(tensor: str, layer: Layer) -> str:
-        return node("Gemm", tensor, *parameters(layer), transB=1)
-
-    hidden = narrow(node("Mul", node("Sub", "instances", Weights.MEAN), Weights.SCALE))
+    hidden = node("Mul", node("Sub", "instances", Weights.MEAN), Weights.SCALE)
+    if precision == "fp16":
+        hidden = node("Cast", hidden, to=_HALF)
     if architecture.channels:
         hidden = node("Reshape", hidden, node.integers(-1, 1, IMAGE_SIDE, IMAGE_SIDE))
         for index in range(len(architecture.channels)):
@@ -81,28 +85,46 @@ def _encode(node: Builder, architecture: Architecture, precision: Precision) -> 
             hidden = node("MaxPool", hidden, kernel_shape=[2, 2], strides=[2, 2])
         hidden = node("Flatten", hidden)
     for index in range(len(architecture.layers)):
-        hidden = node("Relu", dense(hidden, Weights.encoder(index)))
+        hidden = node("Relu", *dense(hidden, Weights.encoder(index)))
     embeddings = widen(hidden, "embeddings")
 
     score_inputs = [embeddings, Weights.SCORE.weight]
     if architecture.scorer == "gated":
-        content, gate = dense(hidden, Weights.TANH), dense(hidden, Weights.SIGMOID)
+        content, gate = dense(hidden, Weights.TANH, Weights.SIGMOID)
         score_inputs[0] = widen(node("Mul", node("Tanh", content), node("Sigmoid", gate)))
     elif architecture.scorer == "tied":
-        gate = dense(hidden, Weights.GATE)
+        (gate,) = dense(hidden, Weights.GATE)
         gated = node("Mul", node("Tanh", gate), node("Sigmoid", gate))
-        score_inputs[0] = widen(node("Relu", dense(gated, Weights.HIDDEN)))
+        score_inputs[0] = widen(node("Relu", *dense(gated, Weights.HIDDEN)))
         score_inputs.append(Weights.SCORE.bias)
     scores = node("Gemm", *score_inputs, transB=1)
     if architecture.sigmoid_weights:  # a softmax of log sigmoid(e) is in proportion to sigmoid(e)
         scores = node("Neg", node("Softplus", node("Neg", scores)))
-    evidence = node("Gemm", embeddings, Weights.CLASSIFIER.weight, transB=1, name="evidence")
+    evidence = node("Gemm", embeddings, node.weight(Weights.CLASSIFIER.weight), transB=1, name="evidence")
     return node("Identity", scores, name="scores"), evidence, embeddings
+
+
+def _mend_padding(node: Builder) -> str:
+    """`rows` padded with -1, even if the caller padded them with 0, which is also a row's number.
+
+    Zeros after a bag's first place are taken for padding only if nothing is padded with -1, and the other
+    entries are exactly as many as the instances. So bags may still list their rows in any order, or share them.
+    """
+    padding, zero, one = (node.constant(value, np.int32) for value in (-1, 0, 1))
+    ones = node("Expand", one, node("Shape", "rows"))
+    after_first = node("Greater", node("CumSum", ones, one), one)
+    suspect = node("And", node("Equal", "rows", zero), after_first)
+    others = node("ReduceSum", node("Cast", node("Not", suspect), to=_INT32))
+    instances = node("Cast", node("Gather", node("Shape", "instances"), node.integers(0)), to=_INT32)
+    zero_padded = node(
+        "And", node("Equal", others, instances), node("Equal", node("ReduceMin", "rows"), zero)
+    )
+    return node("Where", node("And", suspect, zero_padded), padding, "rows", name=MENDED_ROWS)
 
 
 def _attend(node: Builder, architecture: Architecture, scores: str) -> str:
     """Scores to weights, both [B, H, M], with weight zero on the padding."""
-    present = node("Unsqueeze", node("Greater", "rows", node.constant(-1, np.int32)), node.integers(1))
+    present = node("Unsqueeze", node("Greater", MENDED_ROWS, node.constant(-1, np.int32)), node.integers(1))
     divisor = Weights.TEMPERATURE
     if architecture.standardize:
         last, one = node.integers(2), node.constant(1)
@@ -119,13 +141,16 @@ def _attend(node: Builder, architecture: Architecture, scores: str) -> str:
     )
 
 
-def _infer(node: Builder, latent: str, logits: str) -> str:
+def _infer(node: Builder, latent: str, logits: str, precision: Precision) -> str:
     """The posterior. A set of every class says nothing, so it switches the correction off."""
     flags = node("Cast", "candidates", to=_FLOAT)
     joined = node("Concat", latent, flags, axis=1)
     first, second = Weights.POSTERIOR_HIDDEN, Weights.POSTERIOR_OUTPUT
-    hidden = node("Relu", node("Gemm", joined, first.weight, first.bias, transB=1))
-    correction = node("Gemm", hidden, second.weight, second.bias, transB=1)
+    weight = first.weight
+    if precision == "int8":
+        weight = node("Mul", node.weight(first.levels), node("Unsqueeze", first.steps, node.integers(1)))
+    hidden = node("Relu", node("Gemm", joined, weight, first.bias, transB=1))
+    correction = node("Gemm", hidden, node.weight(second.weight), second.bias, transB=1)
     informative = node("Sub", node.constant(1), node("ReduceMin", flags, node.integers(1)))
     corrected = node("Add", logits, node("Mul", correction, informative))
     return node(

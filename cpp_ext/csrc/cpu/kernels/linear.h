@@ -9,8 +9,8 @@ namespace mipl::cpu::MIPL_ISA {
 // The dense kernel's block of sums fills three quarters of the registers.
 inline constexpr int kDenseRows = 6;
 inline constexpr int kDenseVectors = kRegisters / 8;
-// The sparse kernel has one row's sums: enough of them to keep two multiply-add units of latency 4 busy.
-inline constexpr int kSparseVectors = 8;
+// The sparse kernel has one row's sums in half the registers, or in as many as the usual 128 outputs fill.
+inline constexpr int kSparseVectors = kRegisters / 2 * kLanes < 128 ? kRegisters / 2 : 128 / kLanes;
 // It takes this many inputs at a time: one word of flags, and weights that stay in the L1 cache.
 inline constexpr int kSparseInputs = 64;
 
@@ -35,9 +35,6 @@ MIPL_INLINE void for_each_panel(const Layer& layer, const Body& body) {
         });
     }
 }
-
-// max(floor, y) is the ReLU or the identity, and keeps a NaN.
-inline Vec floor_for(bool relu) { return splat(relu ? 0.0f : -kInfinity); }
 
 template <int R, int V>
 MIPL_INLINE void dense_block(const Layer layer, const Panel<V> panel, const float* x, float* y) {

@@ -11,12 +11,6 @@ namespace mipl::cpu::MIPL_ISA {
 inline constexpr int64_t kBlockRows = 16;
 inline constexpr int kSumVectors = 8;
 
-// The hardware's prefetcher stops at each 4 KiB page. A prefetch past the array's end is harmless.
-MIPL_INLINE void prefetch(const void* address, int64_t bytes_ahead) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + bytes_ahead), 0, 2);
-}
-inline constexpr int64_t kPrefetchBytes = 8192;
-
 template <class Body>
 MIPL_INLINE void with_element_type(ElementType type, const Body& body) {
     switch (type) {

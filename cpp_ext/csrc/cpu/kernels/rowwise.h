@@ -6,17 +6,15 @@
 namespace mipl::cpu::MIPL_ISA {
 
 inline bool scale_rows(const float* x, int64_t rows, int64_t width, const float* mean, const float* scale, float* y) {
+    Words flags{};
     for (int64_t first = 0; first < rows * width; first += width) {
         for_each_vector(width, [&](int64_t at, int lanes) {
-            const Vec centred = load(x + first + at, lanes) - load(mean + at, lanes);
-            store(y + first + at, centred * load(scale + at, lanes), lanes);
+            const Vec value = load(x + first + at, lanes);
+            prefetch(x + first + at, kPrefetchBytes);
+            flags |= Words(value - value);  // NaN for a NaN or an infinity, and otherwise +0
+            store(y + first + at, (value - load(mean + at, lanes)) * load(scale + at, lanes), lanes);
         });
     }
-    Words flags{};
-    for_each_vector(rows * width, [&](int64_t at, int lanes) {
-        const Vec value = load(x + at, lanes);
-        flags |= Words(value - value);  // NaN for a NaN or an infinity, and otherwise +0
-    });
     return nonzero_lanes(Vec(flags)) == 0;
 }
 

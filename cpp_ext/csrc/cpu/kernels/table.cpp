@@ -9,6 +9,8 @@
 
 namespace mipl::cpu::MIPL_ISA {
 
+extern const QuantisedMethod quantised;
+
 extern const Kernels kernels = {
     .lanes = kLanes,
     .pool_bags = pool_bags,
@@ -22,6 +24,7 @@ extern const Kernels kernels = {
     .dense = {dense_layer, kDenseVectors * kLanes},
     .sparse = {sparse_layer, kSparseVectors * kLanes},
     .dot = {dot_layer, 1},
+    .quantised = &quantised,
     .gate = gate,
     .softmax_rows = softmax_rows,
 };

@@ -66,4 +66,33 @@ inline Shorts narrow(Words x) {
 inline Vec from_float16(Shorts x) { return _mm256_cvtph_ps(x); }
 inline Shorts to_float16(Vec x) { return _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 
+inline constexpr int kIntRows = 3;
+inline constexpr int kIntVectors = 2;
+using Ints = int32_t __attribute__((vector_size(32)));
+using Levels = __m256i;
+using Partial = __m256i;
+
+inline void store_bytes(uint8_t* to, Words x) {
+    const __m256i in_each_half = _mm256_shuffle_epi8(__m256i(x), _mm256_set1_epi32(0x0c080400));
+    _mm_storeu_si64(to, _mm_unpacklo_epi32(_mm256_castsi256_si128(in_each_half),
+                                           _mm256_extracti128_si256(in_each_half, 1)));
+}
+
+inline Levels load_levels(const int8_t* from) { return _mm256_loadu_si256(reinterpret_cast<const Levels*>(from)); }
+inline Partial begin_block(Ints) { return Partial{}; }
+
+template <int Q>
+inline Partial add_products(Partial partial, const uint8_t* codes, Levels levels) {
+    int32_t four;
+    __builtin_memcpy(&four, codes + 4 * Q, 4);
+    const __m256i products = _mm256_maddubs_epi16(_mm256_set1_epi32(four), levels);
+    partial = Q == 0 ? products : _mm256_add_epi16(partial, products);
+    asm volatile("" : "+x"(partial));  // or the compiler gathers all the products first, and spills them
+    return partial;
+}
+
+inline Ints end_block(Ints sums, Partial partial) {
+    return sums + Ints(_mm256_madd_epi16(partial, _mm256_set1_epi16(1)));
+}
+
 }  // namespace mipl::cpu::avx2

@@ -1,11 +1,11 @@
-// The primitives of simd/vec.h for AVX-512 F, BW, DQ and VL.
+// The primitives of simd/vec.h for AVX-512 F, BW, DQ and VL, with or without VNNI.
 #pragma once
 
 #include <immintrin.h>
 
 #include <cstdint>
 
-namespace mipl::cpu::avx512 {
+namespace mipl::cpu::MIPL_ISA {
 
 inline constexpr int kLanes = 16;
 inline constexpr int kRegisters = 32;
@@ -40,4 +40,57 @@ inline Shorts narrow(Words x) { return _mm512_cvtepi32_epi16(__m512i(x)); }
 inline Vec from_float16(Shorts x) { return _mm512_cvtph_ps(x); }
 inline Shorts to_float16(Vec x) { return _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 
-}  // namespace mipl::cpu::avx512
+using Ints = int32_t __attribute__((vector_size(64)));
+using Levels = __m512i;
+using Partial = __m512i;
+
+inline void store_bytes(uint8_t* to, Words x) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(__m512i(x)));
+}
+
+inline Levels load_levels(const int8_t* from) { return _mm512_loadu_si512(from); }
+
+inline __m512i splat_four(const uint8_t* codes) {
+    int32_t four;
+    __builtin_memcpy(&four, codes, 4);
+    return _mm512_set1_epi32(four);
+}
+
+#ifdef __AVX512VNNI__
+
+inline constexpr int kIntRows = 6;
+inline constexpr int kIntVectors = 4;
+
+inline Partial begin_block(Ints sums) { return Partial(sums); }
+
+template <int Q>
+inline Partial add_products(Partial partial, const uint8_t* codes, Levels levels) {
+    // Around the intrinsic, GCC copies each sum to another register and back.
+    asm("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(splat_four(codes + 4 * Q)), "v"(levels));
+    return partial;
+}
+
+inline Ints end_block(Ints, Partial partial) { return Ints(partial); }
+
+#else
+
+inline constexpr int kIntRows = 6;
+inline constexpr int kIntVectors = 2;
+
+inline Partial begin_block(Ints) { return Partial{}; }
+
+template <int Q>
+inline Partial add_products(Partial partial, const uint8_t* codes, Levels levels) {
+    const __m512i products = _mm512_maddubs_epi16(splat_four(codes + 4 * Q), levels);
+    partial = Q == 0 ? products : _mm512_add_epi16(partial, products);
+    asm volatile("" : "+v"(partial));  // or the compiler gathers all the products first, and spills them
+    return partial;
+}
+
+inline Ints end_block(Ints sums, Partial partial) {
+    return sums + Ints(_mm512_madd_epi16(partial, _mm512_set1_epi16(1)));
+}
+
+#endif
+
+}  // namespace mipl::cpu::MIPL_ISA

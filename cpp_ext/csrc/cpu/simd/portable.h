@@ -66,4 +66,35 @@ inline Shorts to_float16(Vec x) {
     return narrow((Vec(magnitude) < 0x1p16f ? finite : infinite_or_nan) | (bits >> 16 & 0x8000));
 }
 
+inline constexpr int kIntRows = 2;
+inline constexpr int kIntVectors = 2;
+using Ints = int32_t __attribute__((vector_size(16)));
+using Partial = int16_t __attribute__((vector_size(16)));
+
+// Bytes widened in place: the low and the high one of each pair.
+struct Levels {
+    Partial low, high;
+};
+
+inline void store_bytes(uint8_t* to, Words x) {
+    for (int lane = 0; lane < kLanes; ++lane) to[lane] = static_cast<uint8_t>(x[lane]);
+}
+
+inline Levels load_levels(const int8_t* from) {
+    const Partial pairs = load_lanes<Partial>(from, kLanes);
+    return {pairs << 8 >> 8, pairs >> 8};
+}
+
+inline Partial begin_block(Ints) { return Partial{}; }
+
+template <int Q>
+inline Partial add_products(Partial partial, const uint8_t* codes, Levels levels) {
+    int32_t four;
+    __builtin_memcpy(&four, codes + 4 * Q, 4);
+    const Partial pairs = Partial(Ints{} + four);
+    return partial + (pairs & 0xff) * levels.low + (pairs >> 8) * levels.high;
+}
+
+inline Ints end_block(Ints sums, Partial partial) { return sums + (Ints(partial) << 16 >> 16) + (Ints(partial) >> 16); }
+
 }  // namespace mipl::cpu::portable

@@ -2,10 +2,18 @@
 //
 // Each set's header supplies:
 //     Vec, Words, Shorts       kLanes floats, 32-bit and 16-bit integers; Vec and Words have C's operators
-//     max(a, b), min(a, b)     b where either is NaN, so that a NaN passed as b survives
+//     max(a, b), min(a, b)     NaN where b is NaN; where only a is, NaN or b
 //     blend(count, a, b)       a in the first `count` lanes, b in the rest
 //     nonzero_lanes(x)         a bit for each lane that is not zero, NaN included
 //     load, store (.., count)  touch only the first `count` elements; the other lanes load as zero
+//
+// And for int8 products, in which each lane takes four inputs at a time:
+//     Ints, Levels             kLanes signed 32-bit sums; four signed bytes for each
+//     store_bytes(to, x)       the low byte of every lane
+//     Partial                  sums in progress over one block of 16 inputs, which may be only 16 bits wide
+//     begin_block(sums), add_products<Q>(partial, codes, levels), end_block(sums, partial)
+//                              the second adds the products with codes[4 Q] to codes[4 Q + 3], for Q from 0 to 3
+//     kIntRows, kIntVectors    the rows and vectors whose sums fit in the registers
 #pragma once
 
 #include MIPL_ISA_HEADER
@@ -36,6 +44,9 @@ inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 inline int lanes_for(int64_t remaining) { return static_cast<int>(lesser(remaining, kLanes)); }
 inline int64_t vectors_for(int64_t elements) { return (elements + kLanes - 1) / kLanes; }
 
+// max(floor, y) is the ReLU or the identity, and keeps a NaN.
+inline Vec floor_for(bool relu) { return splat(relu ? 0.0f : -kInfinity); }
+
 inline Vec load(const Float16* from, int count) { return from_float16(load_shorts(from, count)); }
 inline Vec load(const BFloat16* from, int count) { return Vec(widen(load_shorts(from, count)) << 16); }
 
@@ -65,6 +76,12 @@ inline Vec exp_nonpositive(Vec x) {
     const Vec exponent = x * kLog2E, lowest = splat(-100.0f);
     return exponent < lowest ? Vec{} : exp2_in_range(max(lowest, exponent));
 }
+
+// The hardware's prefetcher stops at each 4 KiB page. A prefetch past the array's end is harmless.
+MIPL_INLINE void prefetch(const void* address, int64_t bytes_ahead) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + bytes_ahead), 0, 2);
+}
+inline constexpr int64_t kPrefetchBytes = 8192;
 
 // Calls body(at, lanes) for each vector of `count` elements. Whole vectors get a copy of it without masks.
 template <class Body>

@@ -134,6 +134,7 @@ void fit_on_chip(Network& net, int bytes_without_matrices, int bytes_with_matric
 }
 
 void refuse_if_large(const Weights& weights) {
+    if (weights.quantised()) throw NotCovered("it is int8, which runs on a CPU only");
     int64_t count = 0;
     for (const Linear* layer : {&weights.attention_tanh, &weights.attention_sigmoid, &weights.attention_score,
                                 &weights.classifier, &weights.posterior_hidden, &weights.posterior_output}) {

@@ -7,15 +7,17 @@ import onnx
 from onnx import helper, numpy_helper
 
 from mipl_runtime._internal.model.architecture import Architecture
-from mipl_runtime._internal.model.schema import INPUTS, tensor_types
+from mipl_runtime._internal.model.schema import INPUTS, MENDED_ROWS, tensor_types
 
 
 def cut_graph(
     whole: onnx.ModelProto, architecture: Architecture, outputs: Sequence[str], given: Sequence[str] = ()
 ) -> onnx.ModelProto:
-    """The nodes that `outputs` need. The tensors that are `given` become inputs, and no input has a default."""
+    """The nodes that `outputs` need. The tensors that are `given` become inputs, and `rows` are trusted."""
     checksum = onnx.NodeProto(input=["instances"], output=["checksum"], op_type="ReduceSum")
+    trusted = onnx.NodeProto(input=["rows"], output=[MENDED_ROWS], op_type="Identity")
     nodes = _with_latent_named(whole.graph.node) if "latent" in given else whole.graph.node
+    nodes = [trusted if MENDED_ROWS in node.output else node for node in nodes]
     needed, kept = set(outputs), []
     for node in [checksum, *reversed(nodes)]:
         if needed.intersection(node.output).difference(given):
@@ -25,9 +27,7 @@ def cut_graph(
     part = onnx.ModelProto(opset_import=whole.opset_import, ir_version=whole.ir_version)
     part.graph.name = whole.graph.name
     part.graph.node.extend(reversed(kept))
-    part.graph.initializer.extend(
-        tensor for tensor in whole.graph.initializer if tensor.name in needed and tensor.name not in INPUTS
-    )
+    part.graph.initializer.extend(tensor for tensor in whole.graph.initializer if tensor.name in needed)
     inputs = [name for name in (*INPUTS, *given) if name in needed]
     part.graph.input.extend(describe_tensors(architecture, inputs))
     part.graph.output.extend(describe_tensors(architecture, outputs))

@@ -13,7 +13,7 @@ from mipl_runtime._internal.model.architecture import IMAGE_SIDE, Architecture
 
 
 class Layer(NamedTuple):
-    """y = weight x + bias. A quantised layer has `levels` and `steps` in place of its weight."""
+    """y = weight x + bias. A quantised layer has no weight, but `levels * steps + up down`."""
 
     name: str
 
@@ -32,6 +32,14 @@ class Layer(NamedTuple):
     @property
     def steps(self) -> str:
         return f"{self.name}.steps"
+
+    @property
+    def down(self) -> str:
+        return f"{self.name}.down"
+
+    @property
+    def up(self) -> str:
+        return f"{self.name}.up"
 
 
 class Weights:
@@ -59,12 +67,25 @@ class Weights:
     POSTERIOR_HIDDEN, POSTERIOR_OUTPUT = Layer("posterior.0"), Layer("posterior.1")
 
 
+RANK = 8  # of a quantised layer's `up down`
 _KERNEL_SIDE = 5
 
+Shapes = dict[str, tuple[int, ...]]
 
-def weight_shapes(architecture: Architecture, posterior_width: int) -> dict[str, tuple[int, ...]]:
+
+def dense_layers(architecture: Architecture) -> list[tuple[Layer, ...]]:
+    """Those that fp16 and int8 narrow: the encoder's and the gates. Layers that take one input come together."""
+    encoder = [(Weights.encoder(index),) for index in range(len(architecture.layers))]
+    if architecture.scorer == "gated":
+        return [*encoder, (Weights.TANH, Weights.SIGMOID)]
+    if architecture.scorer == "tied":
+        return [*encoder, (Weights.GATE,), (Weights.HIDDEN,)]
+    return [*encoder]
+
+
+def weight_shapes(architecture: Architecture, posterior_width: int) -> Shapes:
     """Every weight of this architecture, before any is quantised."""
-    shapes: dict[str, tuple[int, ...]] = {
+    shapes: Shapes = {
         Weights.MEAN: (architecture.width,),
         Weights.SCALE: (architecture.width,),
         Weights.TEMPERATURE: (),
@@ -100,11 +121,30 @@ def weight_shapes(architecture: Architecture, posterior_width: int) -> dict[str,
     return shapes
 
 
+def quantised_shapes(architecture: Architecture, posterior_width: int) -> Shapes:
+    """The weights of an int8 model. The posterior's hidden layer is only stored in int8, so it has no `up down`."""
+    shapes = weight_shapes(architecture, posterior_width)
+
+    def replace_weight(layer: Layer) -> tuple[int, ...]:
+        shape = shapes.pop(layer.weight)
+        shapes[layer.levels], shapes[layer.steps] = shape, shape[:1]
+        return shape
+
+    replace_weight(Weights.POSTERIOR_HIDDEN)
+    for layers in dense_layers(architecture):
+        for layer in layers:
+            outputs, inputs = replace_weight(layer)
+            shapes[layer.up] = (outputs, RANK)
+        shapes[layers[0].down] = (RANK, inputs)
+    return shapes
+
+
 # Tensors
 
 INPUTS = ("instances", "rows", "candidates")
 OUTPUTS = ("probabilities", "posterior", "attention")  # also the fields of `Prediction` that they fill
 CUTS = ("scores", "evidence", "embeddings")  # a row for each instance: a long bag is streamed up to these
+MENDED_ROWS = "rows.mended"  # `rows` with any padding by 0 made -1
 
 
 class TensorType(NamedTuple):
@@ -134,7 +174,7 @@ def tensor_types(
 
 # Precisions
 
-Precision = Literal["fp32", "fp16"]
+Precision = Literal["fp32", "fp16", "int8"]
 
 
 @dataclass(frozen=True)
@@ -149,6 +189,7 @@ class PrecisionRules:
 PRECISIONS: dict[Precision, PrecisionRules] = {
     "fp32": PrecisionRules(("cpu", "cuda"), largest=1e-4, mean=1e-4),
     "fp16": PrecisionRules(("cuda",), largest=0.25, mean=1e-2),
+    "int8": PrecisionRules(("cpu",), largest=0.5, mean=3e-2),
 }
 
 

@@ -7,24 +7,31 @@ from numpy.typing import NDArray
 
 from mipl_runtime._internal.base import InputError
 from mipl_runtime._internal.model.architecture import Architecture
-from mipl_runtime._internal.model.schema import INPUTS, Weights, weight_shapes
+from mipl_runtime._internal.model.schema import Weights, quantised_shapes, weight_shapes
 
 if TYPE_CHECKING:
-    from onnx import GraphProto
+    from onnx import GraphProto, TensorProto
 
 CONSTANT_PREFIX = "constant."  # marks the initializers that are not weights
 
 
 def read_weights(graph: "GraphProto", architecture: Architecture) -> dict[str, NDArray[Any]]:
-    """By their names in the schema, whose shapes they must have."""
+    """By their names in the schema, whose shapes they must have. Each is float32, or int8 where it is stored so."""
     if any(tensor.external_data for tensor in graph.initializer):
         raise InputError("keeps its weights in other files: export it again")
     weights = {
-        tensor.name: np.frombuffer(tensor.raw_data, "<f4").reshape(tensor.dims)
+        tensor.name: _to_array(tensor)
         for tensor in graph.initializer
-        if not tensor.name.startswith(CONSTANT_PREFIX) and tensor.name not in INPUTS
+        if not tensor.name.startswith(CONSTANT_PREFIX)
     }
-    expected = weight_shapes(architecture, posterior_width=len(weights[Weights.POSTERIOR_HIDDEN.bias]))
+    shapes = quantised_shapes if Weights.encoder(0).levels in weights else weight_shapes
+    expected = shapes(architecture, posterior_width=len(weights[Weights.POSTERIOR_HIDDEN.bias]))
     if {name: array.shape for name, array in weights.items()} != expected:
         raise InputError("is damaged, or was edited: its weights do not fit its architecture")
     return weights
+
+
+def _to_array(tensor: "TensorProto") -> NDArray[Any]:
+    stored_as = {tensor.FLOAT: "<f4", tensor.FLOAT16: "<f2", tensor.INT8: "i1"}[tensor.data_type]
+    array = np.frombuffer(tensor.raw_data, stored_as).reshape(tensor.dims)
+    return array.astype(np.float32) if tensor.data_type == tensor.FLOAT16 else array
