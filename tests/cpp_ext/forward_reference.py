@@ -54,19 +54,24 @@ def random_bags(weights, sizes, seed=0):
     return scaled / weights["input.scale"] + weights["input.mean"], offsets, candidates
 
 
-def reference_predict(weights, instances, offsets, candidates, *, standardize=True):
-    """Probabilities, labels, posterior and attention, as `Model.predict` returns them but in float64."""
+def reference_predict(weights, instances, offsets, candidates, *, standardize=True, linear=None):
+    """Probabilities, labels, posterior and attention, as `Model.predict` returns them but in float64.
+
+    `linear(name, x)` may replace the plain layers.
+    """
     w = {name: array.astype(np.float64) for name, array in weights.items()}
     starts, sizes = offsets[:-1], np.diff(offsets)
 
-    def linear(name, x):
+    def plain(name, x):
         return x @ w[f"{name}.weight"].T + w[f"{name}.bias"]
+
+    linear = linear or plain
 
     def over_bag(operation, x):
         return np.repeat(operation.reduceat(x, starts), sizes, axis=0)
 
     h = np.maximum(linear("encoder.0", (instances - w["input.mean"]) * w["input.scale"]), 0)
-    if "encoder.1.weight" in w:
+    if "encoder.1.bias" in w:
         h = np.maximum(linear("encoder.1", h), 0)
     sigmoid = (1 + np.tanh(linear("attention.sigmoid", h) / 2)) / 2
     scores = (np.tanh(linear("attention.tanh", h)) * sigmoid) @ w["attention.score.weight"].T

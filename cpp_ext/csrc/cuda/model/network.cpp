@@ -133,7 +133,7 @@ void fit_on_chip(Network& net, int bytes_without_matrices, int bytes_with_matric
                       " bytes of shared memory, and this GPU has " + std::to_string(limit));
 }
 
-void refuse_if_large(const Weights& weights) {
+void refuse_uncovered(const Weights& weights) {
     if (weights.quantised()) throw NotCovered("it is int8, which runs on a CPU only");
     int64_t count = 0;
     for (const Linear* layer : {&weights.attention_tanh, &weights.attention_sigmoid, &weights.attention_score,
@@ -150,7 +150,7 @@ void refuse_if_large(const Weights& weights) {
 }  // namespace
 
 Network upload_network(const Weights& weights, bool standardize, Precision precision, Buffer& memory) {
-    refuse_if_large(weights);
+    refuse_uncovered(weights);
     Network net{};
     net.features = weights.features();
     net.hidden = weights.hidden();
