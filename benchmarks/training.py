@@ -4,12 +4,13 @@ import time
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
 import torch
 
 from benchmarks import workloads
 from benchmarks.timing import markdown, time_contenders
 from mipl_runtime import Bags
-from mipl_training._internal.evaluation import Job, Outcome, run_jobs
+from mipl_training._internal.evaluation import Division, Job, Outcome, run_jobs
 from mipl_training._internal.fitting import Trainer, keep_freed_memory
 from mipl_training._internal.methods import Promipl, resolve_settings
 
@@ -30,8 +31,9 @@ def _epoch_rate(bags: Bags, device: str, **chosen: Any) -> float:
 
 def _splits_rate(bags: Bags, device: str, splits: int) -> float:
     """As `mipl-eval` trains them, with the start of its workers and the capture of its graphs."""
+    division = Division(np.arange(len(bags)), np.arange(1))
     jobs = [
-        Job(bags, bags.select([0]), resolve_settings(bags, epochs=_EPOCHS[device], seed=seed))
+        Job(bags, division, resolve_settings(bags, epochs=_EPOCHS[device], seed=seed))
         for seed in range(splits)
     ]
     start = time.perf_counter()

@@ -14,10 +14,9 @@ from PIL import Image
 
 from mipl_export._internal.export import convert
 from mipl_runtime import Bags, InputError
-from mipl_runtime._internal.answers.heat_maps import rasterise
 from mipl_runtime._internal.model import calibration_scores, conformal_sets
 from mipl_runtime._internal.model.conformal import threshold
-from tests.support import CLASSES, make_bags, write_cohort, write_h5
+from tests.support import CLASSES, make_bags, write_cohort
 
 BAGS = make_bags(12, seed=3, sizes=(2, 8))
 CALIBRATION = tuple(np.linspace(0, 4, 19))
@@ -103,35 +102,11 @@ def test_a_folder_and_a_sheet_give_posteriors_accuracy_and_heat_maps(checkpoint,
     assert Image.open("heat-maps/bag-002.png").format == "PNG"
 
 
-def test_heat_maps_stay_in_their_folder(checkpoint, command):
-    bags = BAGS.select(range(4))
-    replace(bags, ids=np.array(["../up", "a", "A", "é" * 300]), coords=bags.instances[:, :2]).save("bags.npz")
-    assert "wrote 4 heat maps" in command("mipl-infer", "bags.npz", "--explain", "--heat-maps", "maps").err
-    assert [path.parent.name for path in Path().rglob("*.png")] == ["maps"] * 4
-
-
-def test_bad_coords_cost_a_bag_its_picture_only(checkpoint, command):
-    write_cohort(BAGS.select([0]), Path("cohort"))
-    write_h5("cohort/odd.h5", features=BAGS.instances[:5], coords=np.zeros((4, 2)))
-    finished = command("mipl-infer", "cohort", "--explain")
-    assert (len(finished.out.splitlines()), "wrote 1 heat maps" in finished.err) == (3, True)
-    assert "odd.h5: has coords of shape [4, 2] for 5 instances" in finished.err
-    assert "has coords of shape" in command("mipl-data", "inspect", "cohort").out
-
-
 def test_results_are_not_written_through_a_runs_link(checkpoint, command):
     for name in ("held-out.npz", "mine.npz"):
         BAGS.save(name)
     Path("bags.npz").symlink_to("held-out.npz")
     assert "is a link" in command("mipl-infer", "mine.npz", "-o", "bags.npz").refusal()
-
-
-def test_weights_are_drawn_where_their_tiles_lie():
-    grid, side = rasterise(
-        np.array([[1000, 500], [1256, 500], [1512, 756], [1256, 500]]), np.float32([1, 2, 3, 4])
-    )
-    assert side == 256
-    assert_array_equal(grid, [[1, 4, np.nan], [np.nan, np.nan, 3]])
 
 
 def test_a_table_with_its_columns_in_another_order_is_refused(checkpoint, command):

@@ -25,9 +25,19 @@ def checkpoint(exported, command):
 
 
 def without_torch(module, *arguments, **options):
-    """mipl-infer must also do without the onnx package, which is too slow to import. ml_dtypes stands for it."""
-    absent = ["torch", "ml_dtypes"] if module == "mipl_runtime._internal.cli.infer" else ["torch"]
-    program = f"import sys; sys.modules.update(dict.fromkeys({absent})); from {module} import main; main()"
+    """mipl-infer must do without any extra."""
+    extras = ["sklearn", "pandas", "matplotlib", "jinja2", "h5py", "openslide", "PIL"]
+    absent = ["torch", *(extras if module.startswith("mipl_runtime") else [])]
+    program = f"""
+import sys
+class Absent:
+    def find_spec(name, *_):
+        if name in {absent}:
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Absent)
+from {module} import main
+main()
+"""
     command = [sys.executable, "-c", program, *arguments]
     return subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False, **options)
 

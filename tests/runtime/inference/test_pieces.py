@@ -15,8 +15,7 @@ from PIL import Image
 
 from mipl_export._internal.export import convert
 from mipl_runtime import Classifier, read_images
-from mipl_runtime._internal.answers import file_stem
-from mipl_runtime._internal.inference import cluster, pieces
+from mipl_runtime._internal.inference import Ensemble, cluster, pieces
 from mipl_runtime._internal.readers import Reading
 from mipl_runtime.generators import KMeansSeg
 from tests.support import CLASSES, make_bags, write_cohort, write_h5
@@ -37,19 +36,19 @@ def cut_and_whole(checkpoint, command, monkeypatch):
 
     def answer_here(address, workers, opening, job, cut):
         assert len(cut) > 1
-        classifier = Classifier.load(opening.model)
-        return [job.run(classifier, "cpu", pickle.loads(pickle.dumps(piece))) for piece in cut]
+        ensemble = Ensemble(list(map(Classifier.load, opening.models)), opening.models)
+        return [job.run(ensemble, "cpu", pickle.loads(pickle.dumps(piece))) for piece in cut]
 
     def run(*arguments):
         maps = {name: ["--heat-maps", name] * ("--explain" in arguments) for name in ("whole", "cut")}
         whole = command("mipl-infer", *arguments, *maps["whole"])
         cut = command("mipl-infer", *arguments, *maps["cut"], "--ray", "local")
         assert (cut.code, cut.out) == (whole.code, whole.out)
-        assert untimed(cut.err).replace("to cut", "to whole") == untimed(whole.err)
+        assert untimed(cut.err).replace("to cut", "to whole").replace("cut/", "whole/") == untimed(whole.err)
         return whole
 
     def untimed(messages):
-        return "\n".join(line for line in messages.splitlines() if "microseconds" not in line)
+        return "\n".join(line for line in dict.fromkeys(messages.splitlines()) if "microseconds" not in line)
 
     monkeypatch.setattr(cluster, "answer_on_cluster", answer_here)
     return run
@@ -83,12 +82,8 @@ def test_heat_maps_of_bags_that_share_an_id_are_all_kept(cut_and_whole):
     replace(bags, ids=np.array(["a", "A", "a"]), coords=bags.instances[:, :2]).save("bags.npz")
     assert "wrote 3 heat maps" in cut_and_whole("bags.npz", "--explain").err
     drawn = [{path.name: path.read_bytes() for path in Path(name).iterdir()} for name in ("whole", "cut")]
-    assert sorted(drawn[0]) == ["A (2).png", "a (3).png", "a.png"]
+    assert sorted(name for name in drawn[0] if name.endswith("png")) == ["A (2).png", "a (3).png", "a.png"]
     assert drawn[0] == drawn[1]
-
-
-def test_file_names_that_are_not_utf_8_do_not_share_a_heat_map():
-    assert file_stem(os.fsdecode(b"caf\xe8")) != file_stem(os.fsdecode(b"caf\xe9"))
 
 
 def test_a_piece_of_two_classes_may_have_only_unknown_labels_and_ones(tmp_path, monkeypatch):

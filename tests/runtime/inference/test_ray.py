@@ -16,7 +16,7 @@ from mipl_runtime._internal.inference.cluster import plan_workers
 from tests.support import COMMANDS, Finished, make_bags, write_cohort
 
 BAGS = make_bags(24, seed=6)
-OPENING = Opening(Path(), Path("model.onnx"), "", "auto", "auto", None)
+OPENING = Opening(Path(), [Path("model.onnx")], [""], "auto", "auto", None)
 
 two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two workers need two CPUs")
 

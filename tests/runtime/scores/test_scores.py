@@ -11,7 +11,7 @@ from sklearn import metrics
 
 from mipl_runtime._internal.scores import (
     cohort_text,
-    confusion,
+    confusion_lists,
     differences,
     kept_apart,
     score_cohort,
@@ -49,7 +49,7 @@ def test_scores_by_hand():
             "candidate_rate": 0.75,
         }
     )
-    assert confusion(probabilities, bags.labels).tolist() == [[1, 0, 0], [1, 1, 0], [0, 0, 1]]
+    assert confusion_lists(probabilities, bags.labels) == [[1, 0, 0], [1, 1, 0], [0, 0, 1]]
 
 
 @given(st.integers(0, 999), st.integers(3, 40), st.integers(2, 5), st.sampled_from([2, 1000]))

@@ -1,7 +1,6 @@
 import json
 import re
 from dataclasses import replace
-from math import log
 from pathlib import Path
 
 import numpy as np
@@ -9,38 +8,17 @@ import pytest
 import scipy.stats
 import torch
 
-from mipl_runtime import Bags
+from mipl_runtime._internal.scores import SCORE_NAMES
 from mipl_training._internal.datasets import Dataset
-from mipl_training._internal.evaluation import Job, parse_variant, protocol, summary
+from mipl_training._internal.evaluation import Division, Job, parse_variant, plan_splits, protocol, summary
 from mipl_training._internal.evaluation.side_by_side import interleave
+from mipl_training._internal.fitting import Route
 from mipl_training._internal.methods import resolve_settings
-from mipl_training._internal.runs import metrics
 from tests.support import CPU, accuracy, make_bags, train
 
 BAGS = make_bags(80)
-
-
-@pytest.fixture
-def one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
-def test_scores_by_hand():
-    probabilities = np.float32([[0.9, 0.1, 0], [0.92, 0.04, 0.04], [0.25, 0.25, 0.5], [0, 1, 0]])
-    candidates = [[1, 0, 0], [0, 1, 1], [1, 0, 1], [1, 1, 0]]
-    bags = Bags.from_arrays(np.ones((4, 1)), range(5), candidates=candidates, labels=[0, 1, 2, 1])
-    assert metrics.score_predictions(probabilities, bags) == pytest.approx(
-        {
-            "accuracy": 0.75,
-            "calibration_error": (2 * abs(0.91 - 0.5) + abs(0.5 - 1) + 0) / 4,
-            "candidate_likelihood": log(0.9 * 0.08 * 0.75) / 4,
-            "candidate_rate": 0.75,
-        }
-    )
-    assert metrics.confusion(probabilities, bags.labels).tolist() == [[1, 0, 0], [1, 1, 0], [0, 0, 1]]
+ROUTE = Route("cpu", "the CPU")
+ALL = Division(np.arange(80), np.arange(80))
 
 
 def test_the_t_test_is_paired():
@@ -88,7 +66,7 @@ def test_eval_reports_what_single_runs_give_and_resumes(command, monkeypatch, on
 
     trained, run_jobs = [], protocol.run_jobs
     monkeypatch.setattr(
-        protocol, "run_jobs", lambda jobs, device: trained.extend(jobs) or run_jobs(jobs, device)
+        protocol, "run_jobs", lambda jobs, device, **_: trained.extend(jobs) or run_jobs(jobs, device)
     )
     min(Path("results/splits").iterdir()).unlink()
     assert command("mipl-eval", *arguments, "--splits", 2).code == 0
@@ -119,27 +97,35 @@ def test_a_run_that_fails_is_named_and_costs_no_other_its_result(command, one_th
 
 def test_jobs_on_one_device_outlive_a_neighbour_that_fails():
     settings = [resolve_settings(BAGS, method="cdl", epochs=5, learning_rate=rate) for rate in (1e12, 0.01)]
-    failure, outcome = interleave(list(enumerate(Job(BAGS, BAGS, each) for each in settings)), CPU)
+    failure, outcome = interleave(list(enumerate(Job(BAGS, ALL, each) for each in settings)), CPU)
     assert "diverged" in failure.cause
-    (alone,) = interleave([(1, Job(BAGS, BAGS, settings[1]))], CPU)
+    (alone,) = interleave([(1, Job(BAGS, ALL, settings[1]))], CPU)
     np.testing.assert_array_equal(outcome.probabilities, alone.probabilities)
 
 
+@pytest.mark.slow
 def test_worker_processes_give_the_results_of_one_process(tmp_path, one_thread):
-    dataset, variants = Dataset("set", replace(BAGS, labels=None)), [parse_variant("promipl:epochs=2")]
-    results = [protocol.evaluate_dataset(dataset, variants, 2, CPU, tmp_path / "alone")[0]]
+    large = make_bags(40, width=64, sizes=(150, 150))  # so that the workers map them from a file
+    plan, variants = (
+        plan_splits(Dataset("set", large), 2, benchmark=False),
+        [parse_variant("promipl:epochs=2")],
+    )
+    results = [protocol.evaluate_dataset(plan, variants, ROUTE, tmp_path / "alone")[0]]
     torch.set_num_threads(2)
-    results.append(protocol.evaluate_dataset(dataset, variants, 2, CPU, tmp_path / "workers")[0])
-    alone, workers = (summary.summarise(dataset, variants, records).methods[0].scores for records in results)
-    assert alone["candidate_likelihood"] == workers["candidate_likelihood"]
-    assert alone["accuracy"] is None
+    results.append(protocol.evaluate_dataset(plan, variants, ROUTE, tmp_path / "workers")[0])
+    alone, workers = (
+        [run.record()["candidate_likelihood"] for run in runs["promipl:epochs=2"]] for runs in results
+    )
+    assert alone == workers
 
 
 @pytest.mark.parametrize("official", [True, False])
 def test_published_figures_stand_beside_official_files_only(official):
     variants = [parse_variant(name) for name in ("promipl-paper", "promipl-paper:entropy-weight=0", "miplgp")]
-    records = {variant.name: [dict.fromkeys((*metrics.SCORE_NAMES, "seconds"), 0.5)] for variant in variants}
-    result = summary.summarise(Dataset("crc-sift", BAGS, official=official), variants, records)
+    records = {variant.name: [dict.fromkeys((*SCORE_NAMES, "seconds"), 0.5)] for variant in variants}
+    result = summary.summarise(
+        plan_splits(Dataset("crc-sift", BAGS, official=official), 1, benchmark=True), variants, records
+    )
     assert [method.published for method in result.methods] == [
         summary.Spread(0.562, 0.011) if official else None,
         None,

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 from mipl_runtime import InputError
 from mipl_training import load_checkpoint
-from mipl_training._internal.evaluation import Job
+from mipl_training._internal.evaluation import Division, Job
 from mipl_training._internal.evaluation.side_by_side import interleave
 from mipl_training._internal.fitting import Checkpoint
 from mipl_training._internal.methods import ATTENTION_METHODS, METHODS, resolve_settings
@@ -87,12 +87,17 @@ def test_the_seed_matters_and_the_global_generator_is_left_alone():
 @pytest.mark.parametrize("device", DEVICES)
 def test_runs_side_by_side_do_not_disturb_each_other(device):
     jobs = [
-        Job(SMALL, TEST, resolve_settings(SMALL, epochs=5, batch_size=8, seed=seed), traced=True)
+        Job(
+            SMALL,
+            Division(np.arange(len(SMALL)), np.arange(len(SMALL))),
+            resolve_settings(SMALL, epochs=5, batch_size=8, seed=seed),
+            traced=True,
+        )
         for seed in range(3)
     ]
     for job, outcome in zip(jobs, interleave(list(enumerate(jobs)), torch.device(device)), strict=True):
         alone = train(SMALL, torch.device(device), epochs=5, batch_size=8, seed=job.settings.seed)
-        assert_array_equal(outcome.probabilities, alone.predict(TEST.instances, TEST.offsets).probabilities)
+        assert_array_equal(outcome.probabilities, alone.predict(SMALL.instances, SMALL.offsets).probabilities)
 
 
 @pytest.mark.parametrize("method", ["promipl", "demipl", "miplma"])

@@ -7,10 +7,10 @@ from scipy.ndimage import map_coordinates
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
+from mipl_runtime._internal.scores import score_predictions
 from mipl_training._internal.methods import resolve_settings
 from mipl_training._internal.methods.calibration import fit_temperature
 from mipl_training._internal.methods.views import distort_images, thin_bags
-from mipl_training._internal.runs import metrics
 from mipl_training._internal.steps import Noise
 from tests.support import CPU, make_bags, run_epochs, same_weights, start_trainer
 
@@ -148,7 +148,7 @@ def test_calibration_mends_an_overfitted_model():
             training, method="promipl-plus", epochs=30, embedding_width=64, dropout=0.0, withheld=withheld
         ).run()
         probabilities = model(torch.tensor(test.instances), torch.tensor(test.offsets)).logits.softmax(dim=1)
-        errors.append(metrics.score_predictions(probabilities.detach().numpy(), test)["calibration_error"])
+        errors.append(score_predictions(probabilities.detach().numpy(), test)["calibration_error"])
     assert errors[1] < errors[0] / 2
 
 

@@ -1,17 +1,8 @@
-"""What is said about each bag: columns, output files and pictures."""
+"""What is found out about each bag, as columns and as files.
 
-from mipl_runtime._internal.answers.answering import Answers, answer, join_answers
-from mipl_runtime._internal.answers.heat_maps import HeatMaps, file_stem
-from mipl_runtime._internal.answers.output_files import check_output, terminal_table, write_csv, write_results
+`__init__.pyi` lists what other folders may import. Each name is loaded on first use.
+"""
 
-__all__ = [
-    "Answers",
-    "HeatMaps",
-    "answer",
-    "check_output",
-    "file_stem",
-    "join_answers",
-    "terminal_table",
-    "write_csv",
-    "write_results",
-]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,24 +1,36 @@
-"""Everything that is said about each bag, as named columns in the input's order."""
+"""Everything that is found out about each bag, in the input's order."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mipl_runtime._internal.answers.heat_maps import HeatMaps
 from mipl_runtime._internal.backends import CHUNK_VALUES
 from mipl_runtime._internal.bags import UNKNOWN, Bags, Skipped, chunk_bags, naming_bags
 from mipl_runtime._internal.base import BagError, Floats, Indices, InputError, Mask, Texts
 from mipl_runtime._internal.model import Prediction, join_predictions
-from mipl_runtime._internal.readers import kept_positions, skip
+from mipl_runtime._internal.readers import skip
 
-Columns = dict[str, NDArray[Any]]  # [B] each, or [B, k], or [B, _TOP_COUNT]
+Predict = Callable[..., Prediction]  # as `Classifier.predict`
+Explain = Callable[[slice, Prediction], None]  # is given some of the bags' positions, and their attention
 
 _TOP_COUNT = 5
+_EXPLAINED_VALUES = 64  # about what explaining an instance takes, in float32 values, beside its classes
 _NO_PREDICTION = Prediction(np.empty((0, 0), np.float32), np.empty(0, np.int64), None, None, "", "")
+
+
+class Top(NamedTuple):
+    """Each bag's instances with the most attention, heaviest first. A small bag is padded with -1 and 0."""
+
+    instances: Indices  # [B, 5], from 0 within the bag
+    weights: Floats
+
+
+class Source(NamedTuple):
+    name: str
+    bags: int  # skipped or not
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,65 +40,54 @@ class Answers:
     ids: Texts  # of the bags that were classified
     candidates: Mask | None
     labels: Indices | None  # the true ones
+    groups: Texts | None
     prediction: Prediction
-    top: Columns  # empty unless explained
-    skipped: tuple[Skipped, ...]
-    seconds: float
-    heat_maps: int
-    sources: Texts | None = None  # for each bag, skipped or not, if they come from several files
+    top: Top | None = None  # if they were explained
+    skipped: tuple[Skipped, ...] = ()
+    seconds: float = 0.0
+    sources: tuple[Source, ...] = ()  # if the bags come from several files
 
-    def columns(
-        self, classes: Sequence[str], label_sets: Mask | None = None, *, errors: bool = False
-    ) -> Columns:
-        """With `errors`, the skipped bags have their rows too: empty, but for the reason."""
-        names, prediction = np.array(classes, np.str_), self.prediction
-        columns: Columns = {
-            "id": self.ids,
-            "label": names[prediction.labels],
-            "confidence": prediction.probabilities.max(axis=1),
-            "probabilities": prediction.probabilities,
-        }
-        if prediction.posterior is not None and self.candidates is not None:
-            columns["candidate"] = names[prediction.posterior.argmax(axis=1)]
-            columns["doubted"] = ~self.candidates[np.arange(len(self.ids)), prediction.labels]
-            columns["posterior"] = prediction.posterior
-        if label_sets is not None:
-            columns["label_set"] = label_sets
-        columns |= self.top
-        if errors:
-            columns = _with_skipped(columns, self.skipped)
-        return columns if self.sources is None else columns | {"source": self.sources}
+    def doubted(self) -> Mask:
+        """Whether each prediction is none of its bag's candidates."""
+        assert self.candidates is not None
+        return ~self.candidates[np.arange(len(self.ids)), self.prediction.labels]
+
+    def source_positions(self) -> Indices:
+        """For each bag, skipped or not, which of `sources` it is from."""
+        return np.repeat(np.arange(len(self.sources)), [source.bags for source in self.sources])
 
 
 def answer(
-    predict: Callable[..., Prediction], bags: Bags, *, maps: HeatMaps | None = None, skip_bad: bool = False
+    predict: Predict, bags: Bags, *, explain: Explain | None = None, skip_bad: bool = False
 ) -> Answers:
-    """With `maps`, each bag's attention is drawn, and then dropped but for its top instances."""
+    """With `explain`, attention is handed to it a chunk at a time, and then dropped but for the top instances."""
     start, parts, tops = time.perf_counter(), [], []
     failed: dict[int, str] = {}
-    for chunk, part in _predict_chunks(predict, bags, maps is not None, failed if skip_bad else None):
-        if maps is not None and part.attention is not None:
-            bounds = bags.offsets[chunk.start + 1 : chunk.stop] - bags.offsets[chunk.start]
-            for index, weights in enumerate(np.split(part.attention, bounds)):
-                head = min(part.labels[index], weights.shape[1] - 1)  # the predicted class's, if it has one
-                maps.draw(bags, chunk.start + index, weights[:, head])
-                tops.append(_top(weights[:, head]))
+    for chunk, part in _predict_chunks(predict, bags, explain is not None, failed if skip_bad else None):
+        if explain is not None:
+            explain(chunk, part)
+            sizes = np.diff(bags.offsets[chunk.start : chunk.stop + 1])
+            tops.append(_top(deciding_attention(part, sizes), sizes))
         parts.append(replace(part, attention=None))
     bags = skip(bags, failed)
-    top = {
-        name: np.stack(column)
-        for name, column in zip(("top_instances", "top_weights"), zip(*tops, strict=True), strict=False)
-    }
     return Answers(
         bags.ids,
         bags.candidates,
         bags.labels,
+        bags.groups,
         join_predictions(parts) if parts else _NO_PREDICTION,
-        top,
+        _join_tops(tops),
         bags.skipped,
         time.perf_counter() - start,
-        0 if maps is None else maps.count,
     )
+
+
+def deciding_attention(prediction: Prediction, sizes: Indices) -> Floats:
+    """[N]: the weights of the only head, or else of the head of each bag's predicted class."""
+    attention = prediction.attention
+    assert attention is not None
+    heads = np.minimum(prediction.labels, attention.shape[1] - 1)
+    return attention[np.arange(len(attention)), np.repeat(heads, sizes)]
 
 
 def join_answers(parts: Sequence[Answers]) -> Answers:
@@ -102,45 +103,57 @@ def join_answers(parts: Sequence[Answers]) -> Answers:
     if len(parts) == 1:
         return parts[0]
 
-    predictions = [part.prediction for part in sound]
-    candidates = labels = None
+    candidates = labels = groups = None
     if any(part.candidates is not None for part in sound):
-        candidates = np.concatenate(
-            [
-                np.ones(part.prediction.probabilities.shape, np.bool_)
-                if part.candidates is None
-                else part.candidates
-                for part in sound
-            ]
-        )
-        predictions = [
-            replace(part, posterior=part.probabilities) if part.posterior is None else part
-            for part in predictions
-        ]
+        sound = [_with_candidates(part) for part in sound]
+        candidates = np.concatenate([part.candidates for part in sound if part.candidates is not None])
     if any(part.labels is not None for part in sound):
         labels = np.concatenate(
             [np.full(len(part.ids), UNKNOWN) if part.labels is None else part.labels for part in sound]
         )
-    sources = [part.sources for part in parts if part.sources is not None]
+    if any(part.groups is not None for part in sound):
+        groups = _join_texts([part.ids if part.groups is None else part.groups for part in sound])
     return Answers(
-        np.concatenate([part.ids for part in sound]),
+        _join_texts([part.ids for part in sound]),
         candidates,
         labels,
-        join_predictions(predictions),
-        {name: np.concatenate([part.top[name] for part in sound]) for name in sound[0].top},
+        groups,
+        join_predictions([part.prediction for part in sound]),
+        _join_tops([part.top for part in sound if part.top is not None]),
         tuple(skipped),
         sum(part.seconds for part in parts),
-        sum(part.heat_maps for part in parts),
-        np.concatenate(sources) if sources else None,
+        tuple(source for part in parts for source in part.sources),
     )
 
 
+def _with_candidates(answers: Answers) -> Answers:
+    if answers.candidates is not None:
+        return answers
+    probabilities = answers.prediction.probabilities
+    prediction = replace(answers.prediction, posterior=probabilities)
+    return replace(answers, candidates=np.ones(probabilities.shape, np.bool_), prediction=prediction)
+
+
+def _join_texts(parts: Sequence[Texts]) -> Texts:
+    """As objects: an array of fixed width would pad every text to the longest of any part."""
+    return np.concatenate([part.astype(object) for part in parts])
+
+
+def _join_tops(tops: Sequence[Top]) -> Top | None:
+    if not tops:
+        return None
+    return Top(np.concatenate([top.instances for top in tops]), np.concatenate([top.weights for top in tops]))
+
+
 def _predict_chunks(
-    predict: Callable[..., Prediction], bags: Bags, attention: bool, failed: dict[int, str] | None
+    predict: Predict, bags: Bags, attention: bool, failed: dict[int, str] | None
 ) -> Iterator[tuple[slice, Prediction]]:
     """In order. A bag that the model refuses goes into `failed`, or raises if that is None."""
-    # Chunks bound the attention that is held, and the work that a refusal wastes.
-    budget = max(1, CHUNK_VALUES // bags.width) if attention or failed is not None else len(bags.instances)
+    budget = len(bags.instances)
+    if (
+        attention or failed is not None
+    ):  # chunks bound what is held of each instance, and what a refusal wastes
+        budget = max(1, CHUNK_VALUES // max(bags.width, _EXPLAINED_VALUES, 4 * len(bags.class_names())))
     pending = [chunk for chunk, _ in chunk_bags(bags.offsets, budget)][::-1]
     while pending:
         chunk = pending.pop()
@@ -148,7 +161,7 @@ def _predict_chunks(
         instances = bags.instances[offsets[0] : offsets[-1]]
         candidates = None if bags.candidates is None else bags.candidates[chunk]
         try:
-            yield chunk, predict(instances, offsets - offsets[0], candidates=candidates, attention=attention)
+            prediction = predict(instances, offsets - offsets[0], candidates=candidates, attention=attention)
         except BagError as error:
             if failed is None:
                 with naming_bags(bags.ids[chunk]):
@@ -157,25 +170,15 @@ def _predict_chunks(
             failed[bad] = error.cause
             rests = (slice(bad + 1, chunk.stop), slice(chunk.start, bad))
             pending += [rest for rest in rests if rest.stop > rest.start]
+        else:
+            yield chunk, prediction
 
 
-def _top(weights: Floats) -> tuple[NDArray[Any], Floats]:
-    """Positions within the bag and their weights, heaviest first. A small bag is padded with -1 and 0."""
-    order = np.argsort(-weights, kind="stable")[:_TOP_COUNT]
-    padding = (0, _TOP_COUNT - len(order))
-    return np.pad(order, padding, constant_values=-1), np.pad(weights[order], padding)
-
-
-def _with_skipped(columns: Columns, skipped: Sequence[Skipped]) -> Columns:
-    kept = kept_positions(len(columns["id"]), skipped)
-    order = np.argsort(np.r_[kept, [entry.position for entry in skipped]])
-    own = {"id": [entry.id for entry in skipped], "error": [entry.reason for entry in skipped]}
-
-    def filler(name: str, column: NDArray[Any]) -> NDArray[Any]:
-        if name in own:
-            return np.array(own[name], np.str_)
-        blank = {"f": np.nan, "i": -1, "b": False, "U": ""}[column.dtype.kind]
-        return np.full((len(skipped), *column.shape[1:]), blank, column.dtype)
-
-    columns = columns | {"error": np.full(len(kept), "")}
-    return {name: np.concatenate([column, filler(name, column)])[order] for name, column in columns.items()}
+def _top(weights: Floats, sizes: Indices) -> Top:
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    order = np.lexsort((-weights, owners))
+    starts = (np.cumsum(sizes) - sizes)[:, None]
+    ranks = np.arange(_TOP_COUNT)
+    real = ranks < sizes[:, None]
+    rows = order[np.where(real, starts + ranks, 0)]
+    return Top(np.where(real, rows - starts, -1), np.where(real, weights[rows], np.float32(0)))

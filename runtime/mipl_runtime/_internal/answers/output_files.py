@@ -1,148 +1,171 @@
-"""Answers as CSV, JSON Lines, Parquet or .npz, and as a short table for a terminal."""
+"""A table of results as CSV, JSON Lines, Parquet or .npz, a bounded number of rows at a time, or on a terminal."""
 
 import csv
 import io
 import json
-import re
+import math
+import zipfile
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 
-from mipl_runtime._internal.answers.answering import Columns
-from mipl_runtime._internal.base import InputError, aligned, needing, replacing
+from mipl_runtime._internal.answers.columns import ByClass, Cells, Column, Gapped, Table, Values, Words
+from mipl_runtime._internal.answers.spelling import for_csv, joined, needs_quotes
+from mipl_runtime._internal.base import InputError, aligned, replacing
 
-Cells = dict[str, list[Any]]  # flat columns of plain values, with None for a skipped bag
-
-_CHUNK = 1 << 14
-_TABLE_ROWS = 10
-_CLASS_PREFIXES = {"probabilities": "p_", "posterior": "q_"}
-_FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
-
-
-def _chunks(columns: Columns, classes: Sequence[str], size: int = _CHUNK) -> Iterator[Cells]:
-    for start in range(0, len(columns["id"]), size):
-        part = {name: column[start : start + size] for name, column in columns.items()}
-        cells: Cells = {}
-        for name, column in part.items():
-            if name in _CLASS_PREFIXES:
-                cells |= zip(
-                    (_CLASS_PREFIXES[name] + label for label in classes), column.T.tolist(), strict=True
-                )
-            elif name == "label_set":
-                cells[name] = [[classes[index] for index in np.flatnonzero(row).tolist()] for row in column]
-            elif column.ndim == 2:
-                cells[name] = [
-                    row[real].tolist() for row, real in zip(column, part["top_instances"] >= 0, strict=True)
-                ]
-            else:
-                cells[name] = column.tolist()
-        for row, error in enumerate(cells.get("error", ())):
-            for name in cells.keys() - {"id", "error", "source"} if error else ("error",):
-                cells[name][row] = None
-        yield cells
+_CHUNK_CELLS = 1 << 21
+_CHUNK_ROWS = 1 << 15
+_CSV_THREADS = 4  # spelling numbers out takes most of the time
+_CHUNK_BYTES = 1 << 24
+_PADDED_TEXT = 1 << 10  # bytes of a cell in .npz, beyond which a column is mostly padding, and is compressed
+_SHOWN_ROWS = 10
+_SHOWN_LETTERS = 120
+_UNSHOWN = ("doubted", "top_weights")
 
 
-def _text(cell: Any) -> str:
-    """Floats keep every digit that float32 holds."""
-    if isinstance(cell, list):
-        return ";".join(map(_text, cell))
-    return f"{cell:.9g}" if isinstance(cell, float) else "" if cell is None else str(cell)
+def check_output(path: Path, inputs: Sequence[Path]) -> None:
+    """Before the work, which may take hours."""
+    if path.suffix.lower() not in _WRITERS:
+        raise InputError(f"{path}: results are written as .csv, .jsonl, .parquet or .npz")
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"{path}: cannot be written: name a file in a folder that exists")
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise InputError(f"{path}: is an input, and would be lost: give another -o")
+    if path.is_symlink() and path.suffix.lower() == ".npz":
+        raise InputError(f"{path}: is a link, and writing would replace {path.resolve()}: give another -o")
 
 
-def _csv_cell(cell: Any) -> str:
-    """With an apostrophe in front if a spreadsheet would run it as a formula."""
-    text = _text(cell)
-    if text.isalnum() or not text or isinstance(cell, float):
-        return text
-    buffer = io.StringIO()
-    csv.writer(buffer).writerow([f"'{text}" if _FORMULA.match(text) else text])
-    return buffer.getvalue().removesuffix("\r\n")
+def write_results(path: Path, table: Table) -> None:
+    """In the format that the path's suffix names."""
+    with replacing(path) as file:
+        _WRITERS[path.suffix.lower()](file, table)
 
 
-def _csv_column(cells: list[Any]) -> Iterator[str]:
-    """Class names and flags repeat, so each is worked out once."""
-    if any(isinstance(cell, list) for cell in cells):
-        return map(_csv_cell, cells)
-    return map({cell: _csv_cell(cell) for cell in set(cells)}.__getitem__, cells)
+def write_csv(file: BinaryIO, *tables: Table, header: bool = True) -> None:
+    """Several tables follow one another under the union of their columns."""
+    if header:
+        file.write(csv_header(*tables))
+    names, threads = _names(tables), min(_CSV_THREADS, pa.cpu_count())
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[pa.Buffer]] = deque()
+        for table in tables:
+            for cells in _chunks(table):
+                pending.append(pool.submit(_csv_rows, cells, names))
+                if len(pending) > threads:
+                    file.write(pending.popleft().result())
+        for rows in pending:
+            file.write(rows.result())
 
 
-def write_csv(file: BinaryIO, columns: Columns, classes: Sequence[str]) -> None:
-    for index, cells in enumerate(_chunks(columns, classes)):
-        # One format for a whole row of numbers is several times faster than a call for each.
-        numeric = [isinstance(column[0], float) and None not in column for column in cells.values()]
-        line = ",".join("%.9g" if fast else "%s" for fast in numeric) + "\n"
-        ready = [
-            column if fast else _csv_column(column)
-            for column, fast in zip(cells.values(), numeric, strict=True)
-        ]
-        header = "" if index else ",".join(map(_csv_cell, cells)) + "\n"
-        file.write(
-            (header + "".join(line % row for row in zip(*ready, strict=True))).encode(errors="replace")
-        )
+def csv_header(*tables: Table) -> bytes:
+    line = io.StringIO()
+    csv.writer(line).writerow(_names(tables))
+    return line.getvalue().removesuffix("\r\n").encode() + b"\n"
 
 
-def _write_json_lines(file: BinaryIO, columns: Columns, classes: Sequence[str]) -> None:
-    for cells in _chunks(columns, classes):
-        rows = (dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True))
-        file.write("".join(json.dumps(row) + "\n" for row in rows).encode())
-
-
-def _write_parquet(file: BinaryIO, columns: Columns, classes: Sequence[str]) -> None:
-    import pyarrow.parquet
-
-    # A file's name need not be UTF-8, and Parquet's text must be.
-    columns = {
-        name: np.strings.decode(np.strings.encode(column, "utf-8", "replace"), "utf-8")
-        if column.dtype.kind == "U"
-        else column
-        for name, column in columns.items()
+def terminal_table(table: Table) -> str:
+    """The first rows, without the columns for each class."""
+    shown = {
+        name: column
+        for name, column in table.items()
+        if name not in _UNSHOWN and not isinstance(_ungapped(column), ByClass)
     }
-    tables = [pyarrow.table(cells) for cells in _chunks(columns, classes)]
-    pyarrow.parquet.write_table(pyarrow.concat_tables(tables, promote_options="default"), file)
+    cells = _cells(shown, slice(0, _SHOWN_ROWS))
+    texts = [[name, *map(_shortened, joined(own).to_pylist())] for name, own in cells.items()]
+    lines = [aligned(list(zip(*texts, strict=True)))]
+    if (more := _length(table) - _SHOWN_ROWS) > 0:
+        lines.append(f"... and {more:,} more; -o results.csv writes them all")
+    return "\n".join(lines)
 
 
-def _write_npz(file: BinaryIO, columns: Columns, classes: Sequence[str]) -> None:
-    content: dict[str, Any] = columns | {"classes": np.array(classes, np.str_)}
-    np.savez(file, **content)
+def _shortened(cell: object) -> str:
+    if cell is None:
+        return ""
+    text = f"{cell:.3f}" if isinstance(cell, float) else str(cell)
+    return text if len(text) <= _SHOWN_LETTERS else text[:_SHOWN_LETTERS] + "..."
 
 
-_WRITERS: dict[str, Callable[[BinaryIO, Columns, Sequence[str]], None]] = {
+def _ungapped(column: Column) -> Values:
+    return column.column if isinstance(column, Gapped) else column
+
+
+def _length(table: Table) -> int:
+    return len(next(iter(table.values())))
+
+
+def _names(tables: Sequence[Table]) -> list[str]:
+    return list(dict.fromkeys(name for table in tables for name in _cells(table, slice(0, 0))))
+
+
+def _cells(table: Table, rows: slice) -> Cells:
+    cells: Cells = {}
+    for name, column in table.items():
+        cells |= column.cells(name, rows)
+    return cells
+
+
+def _chunks(table: Table) -> Iterator[Cells]:
+    width = sum(math.prod(_ungapped(column).values.shape[1:]) for column in table.values())
+    step = min(_CHUNK_ROWS, max(1, _CHUNK_CELLS // width))
+    for start in range(0, _length(table), step):
+        yield _cells(table, slice(start, start + step))
+
+
+def _csv_rows(cells: Cells, names: Sequence[str]) -> pa.Buffer:
+    empty = pa.nulls(len(next(iter(cells.values()))))
+    columns = [for_csv(cells.get(name, empty)) for name in names]
+    # Arrow quotes every text or none, and plain rows are what `cut` and `awk` can read.
+    quoting = "needed" if any(map(needs_quotes, columns)) else "none"
+    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=_CHUNK_ROWS, quoting_style=quoting)
+    text = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(pa.table(columns, names), text, options)
+    return text.getvalue()
+
+
+def _write_json_lines(file: BinaryIO, table: Table) -> None:
+    for cells in _chunks(table):
+        file.writelines(json.dumps(row).encode() + b"\n" for row in pa.table(cells).to_pylist())
+
+
+def _write_parquet(file: BinaryIO, table: Table) -> None:
+    from pyarrow import parquet
+
+    wider = {pa.float32(): pa.float64(), pa.list_(pa.float32()): pa.list_(pa.float64())}
+    schema = pa.schema(
+        {name: wider.get(own.type, own.type) for name, own in _cells(table, slice(0, 0)).items()}
+    )
+    with parquet.ParquetWriter(file, schema) as writer:
+        for cells in _chunks(table):
+            writer.write_table(pa.table(cells, schema=schema))
+
+
+def _write_npz(file: BinaryIO, table: Table) -> None:
+    """As `numpy.savez` would, which needs each array whole: with one long id, that is gigabytes of padding."""
+    by_class = _ungapped(table["probabilities"])
+    assert isinstance(by_class, ByClass)
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, column in (table | {"classes": Words(np.array(list(by_class.classes), object))}).items():
+            row = column.array(slice(0, 1))
+            entry = zipfile.ZipInfo(f"{name}.npy")
+            entry.compress_type = zipfile.ZIP_DEFLATED if row.itemsize > _PADDED_TEXT else zipfile.ZIP_STORED
+            header = np.lib.format.header_data_from_array_1_0(row) | {"shape": (len(column), *row.shape[1:])}
+            step = max(1, _CHUNK_BYTES // row.nbytes)
+            with archive.open(entry, "w", force_zip64=True) as member:
+                np.lib.format.write_array_header_1_0(member, header)
+                for start in range(0, len(column), step):
+                    member.write(column.array(slice(start, start + step)).tobytes())
+
+
+_WRITERS: dict[str, Callable[[BinaryIO, Table], None]] = {
     "": write_csv,
     ".csv": write_csv,
     ".jsonl": _write_json_lines,
     ".parquet": _write_parquet,
     ".npz": _write_npz,
 }
-
-
-def check_output(path: Path, inputs: Sequence[Path | None]) -> None:
-    """Before the work, which may take hours."""
-    if path.suffix.lower() not in _WRITERS:
-        raise InputError(f"{path}: results are written as .csv, .jsonl, .parquet or .npz")
-    if not path.parent.is_dir() or path.is_dir():
-        raise InputError(f"{path}: cannot be written: name a file in a folder that exists")
-    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
-        raise InputError(f"{path}: is an input, and would be lost: give another -o")
-    if path.is_symlink() and path.suffix.lower() == ".npz":
-        raise InputError(f"{path}: is a link, and writing would replace {path.resolve()}: give another -o")
-    if path.suffix.lower() == ".parquet":
-        with needing("cohort"):
-            import pyarrow  # noqa: F401
-
-
-def write_results(path: Path, columns: Columns, classes: Sequence[str]) -> None:
-    with replacing(path) as file:
-        _WRITERS[path.suffix.lower()](file, columns, classes)
-
-
-def terminal_table(columns: Columns, classes: Sequence[str]) -> str:
-    cells = next(_chunks(columns, classes, _TABLE_ROWS))
-    cells["confidence"] = [value and f"{value:.3f}" for value in cells["confidence"]]
-    shown = ("id", "label", "confidence", "candidate", "label_set", "top_instances", "error", "source")
-    texts = [[name, *map(_text, cells[name])] for name in shown if name in cells]
-    lines = [aligned(list(zip(*texts, strict=True)))]
-    if (more := len(columns["id"]) - _TABLE_ROWS) > 0:
-        lines.append(f"... and {more:,} more; -o results.csv writes them all")
-    return "\n".join(lines)

@@ -1,31 +1,29 @@
 """`mipl-infer`."""
 
+import os
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import typer
 
-from mipl_runtime._internal.answers import (
-    Answers,
-    check_output,
-    join_answers,
-    terminal_table,
-    write_csv,
-    write_results,
-)
+from mipl_runtime._internal.backends import Classifier
 from mipl_runtime._internal.bags import UNKNOWN
-from mipl_runtime._internal.base import InputError, Mask, naming, say
-from mipl_runtime._internal.cli.model_options import Backend, Device, MaxInstances, Model, load_classifier
+from mipl_runtime._internal.base import Floats, Indices, InputError, Mask, Texts, naming, piece_rows, say
+from mipl_runtime._internal.cli.model_options import Backend, Device, MaxInstances, load_classifier
 from mipl_runtime._internal.cli.option_groups import option_group
-from mipl_runtime._internal.cli.reading_options import DATA_HELP, ReadingOptions, report_skipped
+from mipl_runtime._internal.cli.reading_options import DATA_HELP, ReadingOptions
 from mipl_runtime._internal.cli.running import Version, run_command
-from mipl_runtime._internal.inference import Job, open_inputs
 from mipl_runtime._internal.model import file_sha256
+
+if TYPE_CHECKING:
+    from mipl_runtime._internal.answers import Table
+    from mipl_runtime._internal.scores import CohortScores
 
 
 def _run_doctor(asked: bool) -> None:
@@ -40,7 +38,12 @@ def infer(
     data: Annotated[
         list[Path], typer.Argument(metavar="BAGS", help=f"{DATA_HELP} Or images, or several files.")
     ],
-    model: Model = Path("model.onnx"),
+    model: Annotated[
+        list[Path] | None,
+        typer.Option(
+            help="From mipl-export. Repeat it to average several. By default $MIPL_MODEL, or model.onnx."
+        ),
+    ] = None,
     backend: Backend = "auto",
     device: Device = "auto",
     output: Annotated[
@@ -51,10 +54,20 @@ def infer(
         float | None, typer.Option(help="Add label sets that hold the truth this often.")
     ] = None,
     explain: Annotated[
-        bool, typer.Option("--explain", help="Add top instances, and draw heat maps.")
+        bool,
+        typer.Option(
+            "--explain", help="Add top instances, and write heat maps, GeoJSON and a row for each instance."
+        ),
     ] = False,
     heat_maps: Annotated[
-        Path | None, typer.Option(help="The folder for --explain's pictures. By default heat-maps.")
+        Path | None, typer.Option(help="The folder for --explain's files. By default heat-maps.")
+    ] = None,
+    slides: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="With --explain: slides or images to lay the maps over."),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(help="An .html file for the scores, ROC curves and confusion counts.")
     ] = None,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS|local", help="Share the work out on a Ray cluster.")
@@ -74,87 +87,120 @@ def infer(
 
     Example: mipl-infer bags.npz -o results.csv
     """
+    from mipl_runtime._internal.answers import check_output, join_answers, tabulate
+    from mipl_runtime._internal.cli.infer_messages import say_done, say_explained, say_scores
+    from mipl_runtime._internal.explaining import join_explained, open_destination
+    from mipl_runtime._internal.inference import Ensemble, Job, open_inputs
+    from mipl_runtime._internal.scores import score_cohort
+
+    models = model or [Path(os.environ.get("MIPL_MODEL") or "model.onnx")]
     if workers is not None and ray is None:
         raise InputError("--workers goes with --ray")
-    if explain:
-        heat_maps = heat_maps or Path("heat-maps")
-    elif heat_maps is not None:
-        raise InputError("--heat-maps goes with --explain")
-    # Under Ray this process only reads the model's description, and its machine may have no GPU.
-    here = {"backend": backend, "device": device} if ray is None else {"device": "cpu"}
-    classifier = load_classifier(model, max_instances=max_instances, **here)
-    classes, skip_bad = classifier.classes, reading.skip_bad
-    if coverage is not None:
-        with naming(model):
-            classifier.label_sets(np.zeros((0, len(classes))), coverage)  # refuse now, not after the work
+    if not explain and (heat_maps or slides):
+        raise InputError(f"{'--heat-maps' if heat_maps else '--slides'} goes with --explain")
+    if coverage is not None and models[1:]:
+        raise InputError("--coverage takes one --model: a model's calibration does not hold for an average")
     if output is not None:
-        check_output(output, [*data, *reading.files()])
-    inputs = open_inputs(data, classifier, reading, cut=ray is not None)
+        check_output(output, [*data, *models, *reading.files()])
+    if report is not None:
+        _check_report(report)
+
+    # Under Ray this process only reads the models' descriptions, and its machine may have no GPU.
+    here = {"backend": backend, "device": device} if ray is None else {"device": "cpu"}
+    ensemble = Ensemble(
+        [load_classifier(path, max_instances=max_instances, **here) for path in models], models
+    )
+    first, classes = ensemble.first, ensemble.first.classes
+    if coverage is not None:
+        with naming(models[0]):
+            first.label_sets(np.zeros((0, len(classes))), coverage)  # refuse now, not after the work
+    inputs = open_inputs(data, first, reading, cut=ray is not None)
     if output is not None and inputs.apart:
         check_output(output, [Path(piece.source) for piece in inputs.pieces])
 
-    job = Job(skip_bad, heat_maps, inputs.apart)
-    if ray is None:
-        parts = [job.run(classifier, device, piece) for piece in inputs.pieces]
-    else:
-        from mipl_runtime._internal.inference import Opening, answer_on_cluster
+    heat_maps = heat_maps or Path("heat-maps")
+    with open_destination(heat_maps, slides) if explain else nullcontext() as destination:
+        job, start = Job(reading.skip_bad, destination, inputs.apart), time.perf_counter()
+        if ray is None:
+            parts = [job.run(ensemble, device, piece) for piece in inputs.pieces]
+        else:
+            from mipl_runtime._internal.inference import Opening, answer_on_cluster
 
-        opening = Opening(Path.cwd(), model, file_sha256(model), backend, device, max_instances)
-        start = time.perf_counter()
-        parts = answer_on_cluster(ray, workers, opening, job, inputs.pieces)
-    with naming(inputs.name):
-        answers = join_answers(parts)
-    if ray is not None:
-        answers = replace(answers, seconds=time.perf_counter() - start)
-    sets = None if coverage is None else classifier.label_sets(answers.prediction.probabilities, coverage)
-    columns = answers.columns(classes, sets, errors=skip_bad)
+            hashes = [file_sha256(path) for path in models]
+            opening = Opening(Path.cwd(), models, hashes, backend, device, max_instances)
+            parts = answer_on_cluster(ray, workers, opening, job, inputs.pieces)
+        with naming(inputs.name):
+            answers = join_answers([part.answers for part in parts])
+        if ray is not None:
+            answers = replace(answers, seconds=time.perf_counter() - start)
+        explained = [part.explained for part in parts if part.explained]
+        if destination is not None:
+            join_explained(destination, explained)
+
+    probabilities = answers.prediction.probabilities
+    sets = None if coverage is None else _label_sets(first, probabilities, coverage)
+    _write(tabulate(answers, classes, sets, errors=reading.skip_bad), output)
+    say_done(answers, [member.precision for member in ensemble.members])
+    if explain:
+        say_explained(explained, heat_maps)
+    labelled = "bags with a true label"
+    if inputs.images and answers.labels is None:
+        answers = replace(answers, labels=_labels_by_folder(answers.ids, classes))
+        labelled = "images in folders named after a class"
+    scores = score_cohort(probabilities, answers, classes)
+    say_scores(answers, scores, sets, labelled)
+    if report is not None:
+        _write_report(report, inputs.name, models, scores)
+
+
+def _write(table: "Table", output: Path | None) -> None:
+    from mipl_runtime._internal.answers import terminal_table, write_csv, write_results
 
     if output is not None:
-        write_results(output, columns, classes)
+        write_results(output, table)
     elif sys.stdout.isatty():
-        print(terminal_table(columns, classes))
+        print(terminal_table(table))
     else:
-        write_csv(sys.stdout.buffer, columns, classes)
+        write_csv(sys.stdout.buffer, table)
     sys.stdout.flush()
-    _summarise(answers, classifier.precision, sets)
-    if inputs.images and answers.labels is None:
-        _score_by_folder(answers, classes)
-    if explain:
-        say(
-            f"wrote {answers.heat_maps:,} heat maps to {heat_maps}"
-            if answers.heat_maps
-            else "no heat maps: these bags have no coords"
-        )
 
 
-def _summarise(answers: Answers, precision: str, sets: Mask | None) -> None:
-    count, prediction, seconds = len(answers.ids), answers.prediction, answers.seconds
-    skipped = answers.skipped
-    if (sources := answers.sources) is not None:  # their ids may repeat
-        skipped = tuple(bag._replace(reason=f"{sources[bag.position]}: {bag.reason}") for bag in skipped)
-    report_skipped(skipped)
-    if precision == "fp16" and prediction.device == "cpu":
-        precision = "an fp16 model, which a CPU computes in fp32"
-    done = "classified and explained" if answers.top else "classified"
-    pace = f"{seconds * 1e3:,.1f} ms ({seconds * 1e6 / count:,.1f} microseconds a bag)"
-    say(f"{done} {count:,} bags in {pace} with {prediction.backend} on {prediction.device}, {precision}")
-    if sets is not None:
-        say(f"{sets.sum() / count:.2f} labels a set")
-    if answers.labels is not None and (known := np.flatnonzero(answers.labels != UNKNOWN)).size:
-        truth = answers.labels[known]
-        accuracy = (prediction.labels[known] == truth).mean()
-        covered = "" if sets is None else f", coverage {sets[known, truth].mean():.4f},"
-        say(f"accuracy {accuracy:.4f}{covered} on the {len(known):,} bags with a true label")
+def _label_sets(classifier: Classifier, probabilities: Floats, coverage: float) -> Mask:
+    """A few rows at a time, since they are worked out in float64."""
+    step = piece_rows(probabilities.shape[1])
+    pieces = (probabilities[start : start + step] for start in range(0, len(probabilities), step))
+    return np.concatenate([classifier.label_sets(piece, coverage) for piece in pieces])
 
 
-def _score_by_folder(answers: Answers, classes: Sequence[str]) -> None:
+def _labels_by_folder(paths: Texts, classes: Sequence[str]) -> Indices:
     """An image in a folder that is named after a class has that class as its label."""
-    named = (next((part for part in path.split("/")[:-1] if part in classes), None) for path in answers.ids)
-    pairs = zip(named, answers.prediction.labels, strict=True)
-    if hits := [name == classes[label] for name, label in pairs if name is not None]:
-        say(
-            f"accuracy {sum(hits) / len(hits):.4f} on the {len(hits):,} images in folders named after a class"
+    positions = {name: position for position, name in enumerate(classes)}
+    labels = np.full(len(paths), UNKNOWN)
+    for image, path in enumerate(paths):
+        if named := [folder for folder in path.split("/")[:-1] if folder in positions]:
+            labels[image] = positions[named[0]]
+    return labels
+
+
+def _check_report(path: Path) -> None:
+    """Before the work. Importing the page's writer shows whether its libraries are installed."""
+    from mipl_runtime._internal.scores import write_cohort_page  # noqa: F401
+
+    if path.suffix.lower() != ".html" or not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"{path}: give --report an .html file in a folder that exists")
+
+
+def _write_report(path: Path, data: str, models: Sequence[Path], scores: "CohortScores") -> None:
+    from mipl_runtime._internal.scores import UNKNOWN_SEPARATION, Section, write_cohort_page
+
+    if not scores.overall:
+        raise InputError(
+            f"{data}: has neither true labels nor candidates for --report to score: give --labels"
         )
+    name = models[0].name if len(models) == 1 else f"mean of {len(models)} models"
+    protocol = f"Predicted by {', '.join(map(str, models))}."
+    write_cohort_page(path, [Section(data, protocol, UNKNOWN_SEPARATION, {name: scores})])
+    say(f"wrote {path}")
 
 
 def main() -> None:

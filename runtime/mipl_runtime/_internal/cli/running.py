@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -13,6 +14,7 @@ import typer
 
 from mipl_runtime._internal.base import InputError, missing_extra, say
 from mipl_runtime._internal.cli.option_groups import Command
+from mipl_runtime._internal.cli.stopping import stopping_cleanly
 
 _TRAIN_EXTRA = {"torch", "sklearn", "pooch", "tqdm", "gpytorch", "joblib", "matplotlib", "jinja2"}
 
@@ -57,9 +59,12 @@ def _new_app() -> typer.Typer:
 def _run(app: typer.Typer) -> None:
     atexit.register(gc.freeze)  # spares a last collection of objects that the process is about to lose anyway
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a letter of a user's text
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
-            app()
+            with stopping_cleanly():
+                app()
         finally:
             sys.stdout.flush()
     except InputError as error:

@@ -1,5 +1,6 @@
 from .cluster import Opening, answer_on_cluster
-from .job import Job
-from .pieces import open_inputs
+from .ensemble import Ensemble
+from .job import Done, Job
+from .pieces import Inputs, open_inputs
 
-__all__ = ["Job", "Opening", "answer_on_cluster", "open_inputs"]
+__all__ = ["Done", "Ensemble", "Inputs", "Job", "Opening", "answer_on_cluster", "open_inputs"]

@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from mipl_runtime._internal.answers import Answers
 from mipl_runtime._internal.backends import Classifier
 from mipl_runtime._internal.base import InputError, UnavailableError, first_line, needing, say
-from mipl_runtime._internal.inference.job import Job
+from mipl_runtime._internal.inference.ensemble import Ensemble
+from mipl_runtime._internal.inference.job import Done, Job
 from mipl_runtime._internal.inference.pieces import Piece
 from mipl_runtime._internal.model import file_sha256
 
@@ -29,11 +29,11 @@ _CONNECT_SECONDS = 5
 
 @dataclass(frozen=True)
 class Opening:
-    """How a worker opens the model that the driver has seen."""
+    """How a worker opens the models that the driver has seen."""
 
     directory: Path  # relative paths start here
-    model: Path
-    sha256: str
+    models: Sequence[Path]
+    hashes: Sequence[str]
     backend: str
     device: str
     max_instances: int | None
@@ -59,31 +59,36 @@ class _Worker:
         self._job = job
 
     @cached_property
-    def _classifier(self) -> Classifier:
+    def _ensemble(self) -> Ensemble:
         opening, host = self._opening, socket.gethostname()
         if not opening.directory.is_dir():
             raise InputError(
                 f"{opening.directory}: is missing on {host}: run from a folder that all nodes share"
             )
         os.chdir(opening.directory)
-        if file_sha256(opening.model) != opening.sha256:
-            raise InputError(f"{opening.model}: is another model on {host}, or has changed since the start")
-        return Classifier.load(
-            opening.model, backend=opening.backend, device=opening.device, max_instances=opening.max_instances
-        )
+        members = []
+        for model, sha256 in zip(opening.models, opening.hashes, strict=True):
+            if file_sha256(model) != sha256:
+                raise InputError(f"{model}: is another model on {host}, or has changed since the start")
+            members.append(
+                Classifier.load(
+                    model, backend=opening.backend, device=opening.device, max_instances=opening.max_instances
+                )
+            )
+        return Ensemble(members, opening.models)
 
     def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
         import ray
 
         position, piece = pickle.loads(row["piece"])
-        outcome: Answers | InputError | MemoryError
+        outcome: Done | InputError | MemoryError
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
             try:
                 if ray.get(self._attempts.add.remote(position)) > _MOST_ATTEMPTS:
                     raise UnavailableError(
                         f"{piece.source}: {_MOST_ATTEMPTS} workers died on the same bags: check their memory"
                     )
-                outcome = self._job.run(self._classifier, self._opening.device, piece)
+                outcome = self._job.run(self._ensemble, self._opening.device, piece)
             except (InputError, MemoryError) as error:
                 outcome = error
         return {"outcome": pickle.dumps((outcome, [str(warning.message) for warning in caught]))}
@@ -91,7 +96,7 @@ class _Worker:
 
 def answer_on_cluster(
     address: str, workers: int | None, opening: Opening, job: Job, pieces: Sequence[Piece]
-) -> list[Answers]:
+) -> list[Done]:
     # Ray reports a dead worker on standard output, which is for results.
     with redirect_stdout(sys.stderr), _connected(address) as ray:
         device, count = plan_workers(ray.cluster_resources(), opening, workers)
@@ -110,7 +115,7 @@ def answer_on_cluster(
             num_cpus=int(device == "cpu"),
             num_gpus=int(device == "cuda"),
         )
-        answers = []
+        done = []
         try:
             for row in rows.iter_rows():
                 outcome, messages = pickle.loads(row["outcome"])
@@ -118,13 +123,13 @@ def answer_on_cluster(
                     warnings.warn(message, stacklevel=1)
                 if isinstance(outcome, Exception):
                     raise outcome
-                answers.append(outcome)
+                done.append(outcome)
         except ray.exceptions.RayError as error:
             raise UnavailableError(
                 f"Ray's workers failed ({first_line(getattr(error, 'cause', None) or error)}): "
                 "check that each node has this promipl, and enough memory"
             ) from None
-        return answers
+        return done
 
 
 def plan_workers(resources: dict[str, float], opening: Opening, workers: int | None) -> tuple[str, int]:

@@ -2,7 +2,7 @@ from .cohort import CohortScores, score_cohort
 from .measures import (
     SCORE_NAMES,
     Scores,
-    confusion,
+    confusion_lists,
     describe_scores,
     labelled,
     reliability,
@@ -18,7 +18,7 @@ __all__ = [
     "Scores",
     "Section",
     "cohort_text",
-    "confusion",
+    "confusion_lists",
     "describe_scores",
     "differences",
     "kept_apart",

@@ -9,7 +9,7 @@ import numpy as np
 from mipl_runtime._internal.bags import UNKNOWN
 from mipl_runtime._internal.base import Floats, Indices
 from mipl_runtime._internal.scores import measures
-from mipl_runtime._internal.scores.measures import Annotated, Doubles
+from mipl_runtime._internal.scores.measures import Doubles, Known
 
 RESAMPLES = 1000
 MOST_RESAMPLED = 250_000  # bags times classes, at which the bootstrap takes a few seconds
@@ -86,15 +86,16 @@ class CohortScores:
             "groups": self.groups,
             **{name: estimate.as_json() for name, estimate in self.overall.items()},
             "by_class": by_class,
-            "confusion": self.confusion().tolist() if len(self.labels) else None,
+            "confusion": measures.confusion_lists(self.probabilities, self.labels),
         }
 
 
-def score_cohort(probabilities: Floats, bags: Annotated, classes: Sequence[str]) -> CohortScores:
+def score_cohort(probabilities: Floats, bags: Known, classes: Sequence[str]) -> CohortScores:
     count = len(probabilities)
     group = np.arange(count) if bags.groups is None else np.unique(bags.groups, return_inverse=True)[1]
     values = _measure(probabilities, bags, None)
-    blocks = [_measure(probabilities, bags, weights) for weights in _resamples(group, len(classes))]
+    resamples = _resamples(group, len(classes)) if values else ()
+    blocks = [_measure(probabilities, bags, weights) for weights in resamples]
     estimates = {
         key: Estimate(float(value[0]), np.concatenate([np.empty(0), *(block[key] for block in blocks)]))
         for key, value in values.items()
@@ -132,7 +133,7 @@ def _resamples(group: Indices, class_count: int) -> Iterator[Doubles]:
 
 
 def _measure(
-    probabilities: Floats, bags: Annotated, resamples: Doubles | None
+    probabilities: Floats, bags: Known, resamples: Doubles | None
 ) -> dict[tuple[str, int | None], Doubles]:
     """Each score in each resample, or in the cohort itself, by its name and its class if it has one."""
     weights = np.ones((len(probabilities), 1)) if resamples is None else resamples

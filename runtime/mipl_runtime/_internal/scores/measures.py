@@ -14,9 +14,10 @@ Scores = dict[str, float | None]
 SCORE_NAMES = ("accuracy", "balanced_accuracy", "calibration_error", "candidate_likelihood", "candidate_rate")
 
 _BINS = 15
+_MOST_LISTED = 1000  # classes
 
 
-class Annotated(Protocol):
+class Known(Protocol):
     """What is known about some bags, as `Bags` holds it."""
 
     @property
@@ -27,7 +28,7 @@ class Annotated(Protocol):
     def groups(self) -> Texts | None: ...
 
 
-def score_predictions(probabilities: Floats, bags: Annotated) -> Scores:
+def score_predictions(probabilities: Floats, bags: Known) -> Scores:
     """`candidate_likelihood` is the mean log probability of the candidate set, and `candidate_rate` is how
     often the prediction is a candidate. A score that these bags cannot give is None."""
     scores: Scores = dict.fromkeys(SCORE_NAMES)
@@ -49,7 +50,7 @@ def describe_scores(scores: Scores) -> str:
     return ", ".join(known) or "not scored, as they have neither labels nor candidates"
 
 
-def labelled(probabilities: Floats, bags: Annotated) -> tuple[Floats, Indices]:
+def labelled(probabilities: Floats, bags: Known) -> tuple[Floats, Indices]:
     """The probabilities and labels of the bags whose true class is known."""
     labels = np.full(len(probabilities), UNKNOWN) if bags.labels is None else bags.labels
     known = labels != UNKNOWN
@@ -80,6 +81,14 @@ def confusion(probabilities: Floats, labels: Indices) -> Indices:
     classes = probabilities.shape[1]
     cells = labels * classes + probabilities.argmax(axis=1)
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+
+
+def confusion_lists(probabilities: Floats, labels: Indices) -> list[list[int]] | None:
+    """For JSON. None for so many classes that the counts would outweigh everything else."""
+    if probabilities.shape[1] > _MOST_LISTED:
+        return None
+    counts: list[list[int]] = confusion(probabilities, labels).tolist()
+    return counts
 
 
 def roc_curve(scores: Floats, positive: Mask) -> tuple[Doubles, Doubles]:

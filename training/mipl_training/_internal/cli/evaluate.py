@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from mipl_runtime._internal.bags import training_doubts
 from mipl_runtime._internal.base import InputError, naming, say
 from mipl_runtime._internal.cli import (
     DATA_HELP,
@@ -18,8 +19,10 @@ from mipl_runtime._internal.cli import (
 )
 from mipl_training._internal.cli.options import Device, SettingsOptions, chosen_settings
 from mipl_training._internal.datasets import open_dataset
-from mipl_training._internal.evaluation import parse_variant
+from mipl_training._internal.evaluation import Plan, parse_variant, plan_folds, plan_splits
 from mipl_training._internal.methods import METHODS, resolve_settings
+
+_SPLITS = 10
 
 
 def evaluate(
@@ -32,9 +35,15 @@ def evaluate(
             "A method may bring settings: promipl:entropy-weight=0,epochs=50.",
         ),
     ] = None,
-    splits: Annotated[int, typer.Option(min=1, help="How many splits to run, from the first.")] = 10,
+    splits: Annotated[
+        int | None, typer.Option(min=1, help="How many splits to run, from the first. By default 10.")
+    ] = None,
+    folds: Annotated[
+        int | None,
+        typer.Option(min=2, help="Cross-validate instead: each bag is tested once, and groups stay whole."),
+    ] = None,
     device: Device = "auto",
-    out: Annotated[Path, typer.Option(help="For results.json, report.html and the finished splits.")] = Path(
+    out: Annotated[Path, typer.Option(help="For the report, the predictions and the finished runs.")] = Path(
         "results"
     ),
     version: Version = False,
@@ -42,45 +51,59 @@ def evaluate(
     reading: Annotated[ReadingOptions, option_group()],
     options: Annotated[SettingsOptions, option_group()],
 ) -> None:
-    """Train and test on repeated splits. Run the same command again to go on from where it stopped.
+    """Train and test on repeated splits or on folds. Run the same command again to go on from where it stopped.
 
     Example: mipl-eval digits --method promipl --method elimipl --splits 3
     """
+    if splits is not None and folds is not None:
+        raise InputError("give --splits or --folds, not both")
     chosen = chosen_settings(options)
     parsed = map(parse_variant, dict.fromkeys(method or ["promipl"]))
     variants = [replace(variant, chosen=chosen | variant.chosen) for variant in parsed]
-    datasets = [open_dataset(name, reading) for name in dict.fromkeys(data)]
-    runs = []
-    for dataset in datasets:  # a mistake should stop the command now, not hours in
-        report_skipped(dataset.bags.skipped)
-        dataset.split(splits)
-        for variant in variants:
-            with naming(dataset.name):
-                runs.append((dataset.bags, resolve_settings(dataset.bags, dataset.name, **variant.chosen)))
+    plans = [_plan(name, reading, splits or _SPLITS, folds) for name in dict.fromkeys(data)]
+    cases = []
+    for plan in plans:  # a mistake should stop the command now, not hours in
+        bags, name = plan.dataset.bags, plan.dataset.name
+        with naming(name):
+            cases += [(bags, resolve_settings(bags, name, **variant.chosen)) for variant in variants]
 
-    from mipl_training._internal.evaluation import evaluate_dataset, summarise, summary_table, write_report
+    from mipl_training._internal.evaluation import FoldsReport, SplitsReport, evaluate_dataset
     from mipl_training._internal.fitting import Routes
     from mipl_training._internal.runs import holding
 
-    results, failures = [], []
+    names = [plan.dataset.name for plan in plans]
+    report = SplitsReport(variants, out) if folds is None else FoldsReport(variants, out, names)
+    failures, reported = [], False
     with holding(out):
-        routes = Routes(device, runs)
+        routes = Routes(device, cases)
         say(f"evaluating on {routes.where()}{routes.excuses()}")
-        for dataset in datasets:
-            records, failed = routes.run(partial(evaluate_dataset, dataset, variants, splits, folder=out))
+        for plan in plans:
+            runs, failed = routes.run(partial(evaluate_dataset, plan, variants, folder=out))
             failures += failed
             for failure in failed:
                 say(f"warning: {failure}")
-            if records:
-                results.append(summarise(dataset, variants, records))
-                print(summary_table(results[-1]), end="\n\n", flush=True)
-        if results:
-            write_report(results, failures, out)
-            say(f"wrote {out / 'results.json'} and {out / 'report.html'}")
+            if runs:
+                print(report.add(plan, runs), end="\n\n", flush=True)
+                reported = True
+        if reported:
+            *others, last = map(str, report.write(failures))
+            say(f"wrote {', '.join(others)} and {last}")
     if failures:
         raise InputError(
             f"left out the methods of {len(failures):,} failed runs; the first was {failures[0]}"
         )
+
+
+def _plan(name: str, reading: ReadingOptions, splits: int, folds: int | None) -> Plan:
+    dataset = open_dataset(name, reading)
+    report_skipped(dataset.bags.skipped)
+    for doubt in training_doubts(dataset.bags):
+        say(f"warning: {name}: {doubt}")
+    if folds is not None:
+        return plan_folds(dataset, folds)
+    path = Path(name)
+    cohort = path.exists() and (path.is_dir() or reading.labels or dataset.bags.groups is not None)
+    return plan_splits(dataset, splits, benchmark=not cohort)
 
 
 def main() -> None:

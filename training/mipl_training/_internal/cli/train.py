@@ -14,12 +14,12 @@ from mipl_runtime._internal.cli import (
     option_group,
     run_command,
 )
+from mipl_runtime._internal.scores import describe_scores
 from mipl_training._internal.cli.options import Device, SettingsOptions, chosen_settings
 from mipl_training._internal.datasets import divide
 from mipl_training._internal.methods import ATTENTION_METHODS, METHODS, resolve_settings
 from mipl_training._internal.runs import (
     MODEL_NAME,
-    describe_scores,
     fresh_folder,
     holding,
     link_newest,
@@ -105,7 +105,7 @@ def train(
         finished = run.complete(folder, {"data": data, "split": split, "test": test and str(test)})
     say(f"trained in {finished.seconds:.1f} s; the run is in {folder}")
     if parts.test is not None:
-        say(f"{len(parts.test):,} held-out bags: {describe_scores(finished.scores)}")
+        say(f"{len(parts.test):,} held-out bags: {describe_scores(finished.scores)}. {finished.kept_apart}")
     if out is None and MODEL_NAME in link_newest(folder) and start.settings.method in ATTENTION_METHODS:
         say(f"next: mipl-export {MODEL_NAME}")
 

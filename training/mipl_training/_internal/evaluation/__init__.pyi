@@ -1,16 +1,19 @@
+from .plan import Division, Plan, plan_folds, plan_splits
 from .protocol import evaluate_dataset
-from .report import summary_table, write_report
+from .report import FoldsReport, SplitsReport
 from .side_by_side import Job, Outcome, run_jobs
-from .summary import summarise
 from .variants import parse_variant
 
 __all__ = [
+    "Division",
+    "FoldsReport",
     "Job",
     "Outcome",
+    "Plan",
+    "SplitsReport",
     "evaluate_dataset",
     "parse_variant",
+    "plan_folds",
+    "plan_splits",
     "run_jobs",
-    "summarise",
-    "summary_table",
-    "write_report",
 ]

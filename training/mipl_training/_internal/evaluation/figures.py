@@ -16,7 +16,6 @@ from mipl_training._internal.evaluation.summary import DatasetResult, MethodResu
 
 _COLUMNS = 4
 _PANEL_INCHES = 2.7
-_WRITTEN_CLASSES = 15  # a larger confusion matrix is shaded only
 _LABEL_STYLES = {
     "true": ("black", ":"),
     "candidate": ("C7", "--"),
@@ -72,21 +71,6 @@ def reliability(result: DatasetResult) -> Figure:
         axes.plot(*points, marker=".", label=method.name, color=_colour(method))
     axes.set(xlabel="confidence", ylabel="accuracy", xlim=(0, 1), ylim=(0, 1.02))
     return _legend(figure)
-
-
-def confusion(result: DatasetResult, method: MethodResult) -> Figure:
-    counts = method.total("confusion")
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    figure, (axes,) = _panels(1, min(2.2 + 0.25 * len(counts), 10))
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    axes.set_xticks(range(len(counts)), result.classes, rotation=90 * (max(map(len, result.classes)) > 2))
-    axes.set_yticks(range(len(counts)), result.classes)
-    axes.set(xlabel="predicted", ylabel="true")
-    if len(counts) <= _WRITTEN_CLASSES:
-        for (row, column), share in np.ndenumerate(shares):
-            colour = "white" if share > 0.5 else "black"
-            axes.text(column, row, f"{100 * share:.0f}", ha="center", va="center", color=colour, fontsize=7)
-    return figure
 
 
 def by_false_labels(results: list[DatasetResult]) -> Figure | None:

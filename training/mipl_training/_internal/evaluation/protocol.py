@@ -1,98 +1,105 @@
-"""Every method on every split of a data set. A finished split is kept on disk, and never trained again."""
+"""Every method on every split or fold of a data set. A finished run is kept on disk, and never trained again."""
 
 import hashlib
 import json
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from mipl_runtime._internal.base import InputError, make_folder, naming, printable, say
-from mipl_training._internal.datasets import Dataset
+from mipl_runtime._internal.scores import confusion_lists, labelled, reliability, score_predictions
+from mipl_training._internal.evaluation.plan import Plan
 from mipl_training._internal.evaluation.side_by_side import Failure, Job, Outcome, run_jobs
 from mipl_training._internal.evaluation.variants import Variant
 from mipl_training._internal.fitting import Route, describe_device
 from mipl_training._internal.methods import resolve_settings
-from mipl_training._internal.runs import (
-    confusion,
-    fingerprint,
-    labelled,
-    reliability,
-    score_predictions,
-    write_json,
-)
+from mipl_training._internal.runs import fingerprint, write_json
 
-_Record = dict[str, Any]  # one method on one split
+Record = dict[str, Any]  # of one method on one split or fold
+
+
+class Run(NamedTuple):
+    job: Job
+    path: Path  # of its record
+
+    @property
+    def finished(self) -> bool:
+        return self.path.exists() and (self.job.model is None or self.job.model.exists())
+
+    def record(self) -> Record:
+        try:
+            record: Record = json.loads(self.path.read_bytes())
+        except ValueError:
+            raise InputError(f"{self.path}: is damaged: delete it, and that run is trained again") from None
+        return record
+
+
+Runs = dict[str, list[Run]]  # by the variant's name, in the order of the plan
 
 
 def evaluate_dataset(
-    dataset: Dataset, variants: list[Variant], split_count: int, route: Route, folder: Path
-) -> tuple[dict[str, list[_Record]], list[str]]:
-    """The records, by split, of each variant that finished all its splits, and a line for each run that failed."""
-    splits = [dataset.split(number) for number in range(1, split_count + 1)]
-    keys = [(fingerprint(training), fingerprint(test, labels=True)) for training, test in splits]
-    release = version("promipl")
-    paths: dict[str, list[Path]] = {variant.name: [] for variant in variants}
-    jobs: dict[Path, Job] = {}
-    for variant in variants:
-        for index, (training, test) in enumerate(splits):
-            with naming(dataset.name):
-                settings = resolve_settings(training, dataset.name, **variant.chosen)
-            causes = (
-                keys[index],
-                asdict(settings),
-                route.device.type,
-                release,
-            )  # a change in any trains afresh
-            digest = hashlib.sha256(repr(causes).encode()).hexdigest()
-            path = folder / "splits" / f"{variant.method}-{index + 1}-{digest[:16]}.json"
-            paths[variant.name].append(path)
-            jobs[path] = Job(training, test, settings, traced=index == 0)
-
-    make_folder(folder / "splits")
-    pending = [path for path in jobs if not path.exists()]
-    if done := len(jobs) - len(pending):
-        say(f"{dataset.name}: {done} of {len(jobs)} runs are already in {folder}")
-    outcomes = run_jobs([jobs[path] for path in pending], route.device, capture=route.captured)
+    plan: Plan, variants: Sequence[Variant], route: Route, folder: Path
+) -> tuple[Runs, list[str]]:
+    """The runs of each variant that finished them all, and a line for each run that failed."""
+    name = plan.dataset.name
+    runs = _list_runs(plan, variants, route, make_folder(folder / "splits"))
+    distinct = {run.path: run for own in runs.values() for run in own}.values()
+    pending = [run for run in distinct if not run.finished]
+    if done := len(distinct) - len(pending):
+        say(f"{name}: {done} of {len(distinct)} runs are already in {folder}")
     failed: dict[Path, str] = {}
-    for outcome in tqdm(outcomes, printable(Path(dataset.name).stem), len(jobs), initial=done, unit="run"):
-        path = pending[outcome.position]
-        if isinstance(outcome, Failure):
-            failed[path] = outcome.cause
-        else:
-            write_json(path, _record(jobs[path], outcome, route))
-    records = {
-        name: list(map(_read_record, files))
-        for name, files in paths.items()
-        if failed.keys().isdisjoint(files)
-    }
-    return records, [
-        f"{dataset.name}, split {number}, --method {name}: {failed[path]}"
-        for name, files in paths.items()
-        for number, path in enumerate(files, 1)
-        if path in failed
+    with closing(run_jobs([run.job for run in pending], route.device, capture=route.captured)) as outcomes:
+        for outcome in tqdm(outcomes, printable(Path(name).stem), len(distinct), initial=done, unit="run"):
+            run = pending[outcome.position]
+            if isinstance(outcome, Failure):
+                failed[run.path] = outcome.cause
+            else:
+                write_json(run.path, _record(run.job, outcome, route))
+    failures = [
+        f"{name}, {plan.unit} {number}, --method {variant}: {failed[run.path]}"
+        for variant, own in runs.items()
+        for number, run in enumerate(own, 1)
+        if run.path in failed
     ]
+    return {variant: own for variant, own in runs.items() if all(run.finished for run in own)}, failures
 
 
-def _record(job: Job, outcome: Outcome, route: Route) -> _Record:
-    probabilities, labels = labelled(outcome.probabilities, job.test)
+def _list_runs(plan: Plan, variants: Sequence[Variant], route: Route, folder: Path) -> Runs:
+    """A record's name has a hash of all that decides it, so a change in any of that trains afresh."""
+    bags, name, release = plan.dataset.bags, plan.dataset.name, version("promipl")
+    whole = fingerprint(bags, labels=True)
+    runs: Runs = {variant.name: [] for variant in variants}
+    for number, division in enumerate(plan.divisions, 1):
+        training = bags.select(division.training)  # a copy, so one division at a time
+        traced = plan.benchmark and number == 1
+        for variant in variants:
+            with naming(name):
+                settings = resolve_settings(training, name, **variant.chosen)
+            sides = [side.tolist() for side in division]
+            causes = (whole, sides, asdict(settings), traced, route.device.type, release)
+            digest = hashlib.sha256(repr(causes).encode()).hexdigest()
+            path = folder / f"{variant.method}-{number}-{digest[:16]}.json"
+            model = path.with_suffix(".pt").absolute() if plan.folds else None
+            runs[variant.name].append(Run(Job(bags, division, settings, traced, model), path))
+        del training
+    return runs
+
+
+def _record(job: Job, outcome: Outcome, route: Route) -> Record:
+    test = job.bags.select(job.division.test)
+    probabilities, labels = labelled(outcome.probabilities, test)
     return {
-        **score_predictions(outcome.probabilities, job.test),
+        **score_predictions(outcome.probabilities, test),
         "seconds": outcome.seconds,
         "device": describe_device(route.device),
         "route": route.name,
         "settings": asdict(job.settings),
         "reliability": reliability(probabilities, labels).tolist(),
-        "confusion": confusion(probabilities, labels).tolist(),
+        "confusion": confusion_lists(probabilities, labels),
         "trace": outcome.trace,
     }
-
-
-def _read_record(path: Path) -> _Record:
-    try:
-        record: _Record = json.loads(path.read_bytes())
-    except ValueError:
-        raise InputError(f"{path}: is damaged: delete it, and that split is trained again") from None
-    return record

@@ -1,16 +1,20 @@
 """Training several models at once: on streams of one GPU, or in a process for each CPU core."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
+from warnings import catch_warnings, filterwarnings
 
 import joblib
 import torch
 
 from mipl_runtime._internal.bags import Bags, naming_bags
 from mipl_runtime._internal.base import Floats, InputError
+from mipl_training._internal.evaluation.plan import Division
 from mipl_training._internal.evaluation.trace import Generative, Trace
-from mipl_training._internal.fitting import Checkpoint, Trainer, keep_freed_memory
+from mipl_training._internal.fitting import Checkpoint, Trainer, finished_checkpoint, keep_freed_memory
 from mipl_training._internal.methods import Settings
 
 _GPU_MEMORY_SHARE = 0.25  # for the bags of the runs in flight; the rest is for their activations
@@ -18,10 +22,13 @@ _GPU_STREAMS = 10
 
 
 class Job(NamedTuple):
-    training: Bags
-    test: Bags
+    """Jobs share their bags. Each copies out its own only while it runs."""
+
+    bags: Bags
+    division: Division
     settings: Settings
     traced: bool = False
+    model: Path | None = None  # where to keep it
 
 
 class Outcome(NamedTuple):
@@ -38,21 +45,31 @@ class Failure(NamedTuple):
 
 def run_jobs(
     jobs: Sequence[Job], device: torch.device, *, capture: bool = True
-) -> Iterator[Outcome | Failure]:
-    """Outcomes as they finish. No job's result depends on the others."""
+) -> Generator[Outcome | Failure, None, None]:
+    """Outcomes as they finish. No job's result depends on the others. Closing it stops the workers."""
     numbered = list(enumerate(jobs))
     if device.type == "cuda":
         room = _GPU_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]
-        largest = max((job.training.instances.nbytes for job in jobs), default=1)
+        largest = max((job.bags.instances.nbytes for job in jobs), default=1)
         together = min(max(1, int(room // largest)), _GPU_STREAMS)
         for start in range(0, len(jobs), together):
             yield from interleave(numbered[start : start + together], device, capture=capture)
         return
     # A step is mostly Python and small operations, which a second thread barely helps and a second process does.
     workers = max(1, min(len(jobs), torch.get_num_threads()))
-    parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
-    for outcomes in parallel(joblib.delayed(_on_one_thread)(job) for job in numbered):
-        yield from outcomes
+    # joblib writes each large array to a temporary file once, which all the workers then map.
+    parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
+    try:
+        with catch_warnings():
+            filterwarnings("ignore", module="joblib")  # about the jobs that a stop cancels
+            with closing(parallel(joblib.delayed(_on_one_thread)(job) for job in numbered)) as finished:
+                for outcomes in finished:
+                    yield from outcomes
+    except BrokenExecutor:
+        raise InputError(
+            f"one of {workers} workers was killed, perhaps for lack of memory: "
+            "run the command again, with OMP_NUM_THREADS=1 for one worker"
+        ) from None
 
 
 def _on_one_thread(job: tuple[int, Job]) -> list[Outcome | Failure]:
@@ -66,12 +83,34 @@ def _on_one_thread(job: tuple[int, Job]) -> list[Outcome | Failure]:
         torch.set_num_threads(threads)
 
 
+class _Running:
+    def __init__(self, job: Job, device: torch.device, capture: bool) -> None:
+        self._job = job
+        self._training, self._test = map(job.bags.select, job.division)
+        self.trainer = Trainer(self._training, job.settings, device, capture=capture)
+        traced = job.traced and isinstance(self.trainer.model, Generative)
+        self._trace = Trace(self.trainer, self._training, self._test) if traced else None
+
+    def finish_epoch(self, position: int) -> Outcome | None:
+        """The outcome, if that was the last epoch."""
+        trainer, test, trace = self.trainer, self._test, self._trace
+        with naming_bags(test.ids):
+            trainer.finish_epoch()
+            if trace:
+                trace.observe()
+            if not trainer.finished:
+                return None
+            prediction = Checkpoint(trainer.model, ()).predict(test.instances, test.offsets)
+        if self._job.model is not None:
+            finished_checkpoint(trainer.model, self._training).save(self._job.model)
+        return Outcome(position, prediction.probabilities, trainer.seconds, trace.content if trace else None)
+
+
 def interleave(
     jobs: list[tuple[int, Job]], device: torch.device, *, capture: bool = True
 ) -> list[Outcome | Failure]:
     """Queue an epoch of every job before waiting for any. A job that fails does not stop the others."""
-    trainers: dict[int, Trainer] = {}
-    traces: dict[int, Trace] = {}
+    running: dict[int, _Running] = {}
     ended: dict[int, Outcome | Failure] = {}
 
     @contextmanager
@@ -83,20 +122,12 @@ def interleave(
 
     for position, job in jobs:
         with alone(position):
-            trainer = trainers[position] = Trainer(job.training, job.settings, device, capture=capture)
-            if job.traced and isinstance(trainer.model, Generative):
-                traces[position] = Trace(trainer, job.training, job.test)
-    while active := [(position, job) for position, job in jobs if position not in ended]:
-        for position, _ in active:
-            trainers[position].start_epoch()
-        for position, job in active:
-            trainer, trace = trainers[position], traces.get(position)
-            with alone(position), naming_bags(job.test.ids):
-                trainer.finish_epoch()
-                if trace:
-                    trace.observe()
-                if trainer.finished:
-                    prediction = Checkpoint(trainer.model, ()).predict(job.test.instances, job.test.offsets)
-                    content = trace.content if trace else None
-                    ended[position] = Outcome(position, prediction.probabilities, trainer.seconds, content)
+            running[position] = _Running(job, device, capture)
+    while active := [position for position in running if position not in ended]:
+        for position in active:
+            running[position].trainer.start_epoch()
+        for position in active:
+            with alone(position):
+                if outcome := running[position].finish_epoch(position):
+                    ended[position] = outcome
     return [ended[position] for position, _ in jobs]

@@ -1,16 +1,18 @@
-"""From the records of single splits to what is reported: means, deviations and paired tests."""
+"""From the records of single splits or folds to what is reported: means, deviations and paired tests."""
 
 import csv
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
-from mipl_training._internal.datasets import Dataset
+from mipl_runtime._internal.scores import SCORE_NAMES
+from mipl_training._internal.evaluation.plan import Plan
 from mipl_training._internal.evaluation.variants import Variant
-from mipl_training._internal.runs import SCORE_NAMES
 
 SIGNIFICANCE = 0.05
 
@@ -34,9 +36,10 @@ class MethodResult:
     published: Spread | None
     splits: list[dict[str, Any]]
 
-    def total(self, name: str) -> np.ndarray[Any, Any]:
+    def total(self, name: str) -> NDArray[Any]:
         """A table of counts, summed over the splits."""
-        return np.asarray([record[name] for record in self.splits]).sum(axis=0)  # type: ignore[no-any-return]
+        counts: NDArray[Any] = np.sum([record[name] for record in self.splits], axis=0)
+        return counts
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class DatasetResult:
     bags: int
     classes: tuple[str, ...]
     false_labels: float  # r, the mean
+    kept_apart: str
+    benchmark: bool
     methods: list[MethodResult]
 
     @property
@@ -54,35 +59,40 @@ class DatasetResult:
 
 
 def summarise(
-    dataset: Dataset, variants: list[Variant], records: dict[str, list[dict[str, Any]]]
+    plan: Plan, variants: Sequence[Variant], records: Mapping[str, list[dict[str, Any]]]
 ) -> DatasetResult:
+    """`records` lacks the variants that failed."""
+
     def column(variant: Variant, name: str) -> list[Any]:
         return [record[name] for record in records[variant.name]]
 
+    dataset, bags = plan.dataset, plan.dataset.bags
     finished = [variant for variant in variants if variant.name in records]
-    methods = [
-        MethodResult(
-            variant.name,
-            variant.method,
-            variants.index(variant),
-            {name: _spread(column(variant, name)) for name in (*SCORE_NAMES, "seconds")},
-            None
-            if variant is finished[0]
-            else paired_p_value(column(variant, "accuracy"), column(finished[0], "accuracy")),
-            _published(dataset.name, variant.name) if dataset.official else None,
-            records[variant.name],
-        )
-        for variant in finished
-    ]
-    bags = dataset.bags
+    methods = []
+    for variant in finished:
+        scores = {name: _spread(column(variant, name)) for name in (*SCORE_NAMES, "seconds")}
+        p_value = None
+        if variant is not finished[0]:
+            p_value = paired_p_value(column(variant, "accuracy"), column(finished[0], "accuracy"))
+        published = _published(dataset.name, variant.name) if dataset.official and not plan.folds else None
+        position, own = variants.index(variant), records[variant.name]
+        methods.append(MethodResult(variant.name, variant.method, position, scores, p_value, published, own))
     assert bags.candidates is not None
-    false_labels = float(bags.candidates.sum() / len(bags) - 1)
-    return DatasetResult(dataset.name, dataset.official, len(bags), bags.class_names(), false_labels, methods)
+    return DatasetResult(
+        data=dataset.name,
+        official=dataset.official,
+        bags=len(bags),
+        classes=bags.class_names(),
+        false_labels=float(bags.candidates.sum() / len(bags) - 1),
+        kept_apart=plan.separation(),
+        benchmark=plan.benchmark,
+        methods=methods,
+    )
 
 
 def paired_p_value(first: list[float | None], second: list[float | None]) -> float | None:
     """Two-sided. None with one split, with no true labels, or with no spread to test a difference against."""
-    if len(first) < 2 or None in first:
+    if len(first) < 2 or None in first or None in second:
         return None
     differences = np.array(first, float) - np.array(second, float)
     if np.ptp(differences) < 1e-12:  # accuracies are counts, so a few splits can agree by chance

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from mipl_runtime._internal.bags import UNKNOWN, Bags
+from mipl_runtime._internal.scores import score_predictions
 from mipl_training._internal.fitting import Checkpoint, Trainer, repeatable
 from mipl_training._internal.methods import BagState
-from mipl_training._internal.runs import score_predictions
 from mipl_training._internal.steps import in_chunks
 
 _BINS = 40
@@ -55,7 +55,8 @@ class Trace:
             "predicted": predicted,
         }
         if bags.labels is not None:
-            matrices["true"] = np.eye(bags.candidates.shape[1])[bags.labels[bags.labels != UNKNOWN]]
+            known = bags.labels[bags.labels != UNKNOWN]
+            matrices["true"] = (known[:, None] == np.arange(bags.candidates.shape[1])).astype(float)
         return {
             name: np.histogram(matrix.clip(0, 1), _BINS, (0, 1))[0].tolist()
             for name, matrix in matrices.items()

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from mipl_runtime._internal.answers import answer, write_results
+from mipl_runtime._internal.answers import answer, tabulate, write_results
 from mipl_runtime._internal.base import InputError, naming, say
 from mipl_runtime._internal.model import calibration_scores
+from mipl_runtime._internal.scores import SCORE_NAMES, Scores, kept_apart, score_predictions
 from mipl_training._internal.datasets import Parts
 from mipl_training._internal.fitting import (
     Checkpoint,
@@ -24,7 +25,6 @@ from mipl_training._internal.fitting import (
 )
 from mipl_training._internal.methods import AttentionSettings
 from mipl_training._internal.runs import folder as run_folder
-from mipl_training._internal.runs import metrics
 from mipl_training._internal.runs.identity import fingerprint
 from mipl_training._internal.runs.start import Start
 from mipl_training._internal.steps import Ranks
@@ -33,7 +33,8 @@ _SAVE_SECONDS = 1.0  # a kill costs at most this much work, or one epoch
 
 
 class Finished(NamedTuple):
-    scores: metrics.Scores  # of the test bags
+    scores: Scores  # of the test bags
+    kept_apart: str | None  # if there are any
     seconds: float
 
 
@@ -137,18 +138,18 @@ class Run:
             checkpoint = replace(checkpoint, calibration=calibration_scores(probabilities, calibration))
         checkpoint.save(folder / run_folder.MODEL_NAME)
 
-        columns = answer(checkpoint.predict, training).columns(checkpoint.classes)
-        write_results(folder / run_folder.DISAMBIGUATION, columns, checkpoint.classes)
-        if doubted := int(columns["doubted"].sum()):
+        answers = answer(checkpoint.predict, training)
+        write_results(folder / run_folder.DISAMBIGUATION, tabulate(answers, checkpoint.classes))
+        if doubted := int(answers.doubted().sum()):
             say(
                 f"the model believes no candidate of {doubted:,} training bags: see {run_folder.DISAMBIGUATION}"
             )
-        scores: metrics.Scores = dict.fromkeys(metrics.SCORE_NAMES)
+        scores: Scores = dict.fromkeys(SCORE_NAMES)
+        separation = None
         if test is not None:
             test.save(folder / run_folder.BAGS)
-            scores = metrics.score_predictions(
-                answer(checkpoint.predict, test).prediction.probabilities, test
-            )
+            scores = score_predictions(answer(checkpoint.predict, test).prediction.probabilities, test)
+            separation = kept_apart([(training.groups, test.groups)])
         record = record | {
             **self._routes.record(),
             "epochs_by_route": Counter(self._route_by_epoch),
@@ -156,9 +157,10 @@ class Run:
             "init": self._start.init_record,
             **{f"{name}_bags": len(bags or ()) for name, bags in self._parts._asdict().items()},
             **scores,
+            "kept_apart": separation,
             "seconds": trainer.seconds,
             "settings": asdict(trainer.settings),
             "losses": trainer.losses,
         }
         run_folder.write_json(folder / run_folder.METRICS, record)
-        return Finished(scores, trainer.seconds)
+        return Finished(scores, separation, trainer.seconds)

@@ -1,0 +1,8 @@
+"""What `mipl-infer --explain` writes: a row for each instance, and a heat map and GeoJSON for each bag.
+
+`__init__.pyi` lists what other folders may import. Each name is loaded on first use.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
