@@ -26,6 +26,7 @@ WORKLOADS: dict[str, tuple[int, int, int, Callable[[np.random.Generator, int], A
     "tiny": (200_000, 40_000, 128, lambda rng, bags: rng.integers(3, 7, bags)),
     "medium": (20_000, 4_000, 128, lambda rng, bags: rng.integers(25, 77, bags)),
     "slide": (64, 6, 512, lambda rng, bags: np.ceil(rng.lognormal(np.log(8_000), 0.8, bags))),
+    "one wide bag": (1, 1, 1024, lambda _, bags: np.full(bags, 10_000)),
 }
 
 

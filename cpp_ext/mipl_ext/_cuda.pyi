@@ -26,6 +26,9 @@ def device_count() -> int:
 def device_name() -> str:
     """The current device's name."""
 
+def check_device(index: int, /) -> None:
+    """Raise RuntimeError, with the cause and the remedy, unless the kernels can run there. It runs none."""
+
 def pool_workspace_bytes(instances: int, heads: int, width: int, /) -> int:
     """The workspace that either pooling function needs. It need not be initialised or kept."""
 

@@ -28,18 +28,23 @@ def force_pooling(pooling: Pooling) -> Iterator[None]:
         _forced = previous
 
 
-def kernel_obstacle(device: torch.device) -> str | None:
-    """Why our kernels cannot run on `device`, and the remedy; or None. It runs no kernel."""
+def kernel_obstacle(device: torch.device, *, load_code: bool = True) -> str | None:
+    """Why our kernels cannot run on `device`, and the remedy; or None. It runs no kernel.
+
+    Loading their code is the sure test of the driver and the GPU, but makes a CUDA context, which on an
+    exclusive GPU shuts other processes out.
+    """
     if device.type == "cpu":
         return None
     if torch.cuda.get_device_capability(device) < (8, 0):
         return f"our kernels need a GPU from Ampere on, not {torch.cuda.get_device_name(device)}"
     try:
         kernels = _cuda_loader.load()
+        # With no usable driver there is no context to make, and the check says why.
+        if load_code or kernels.device_count() == 0:
+            kernels.check_device(torch.cuda.current_device() if device.index is None else device.index)
     except RuntimeError as error:
         return str(error)
-    if kernels.device_count() == 0:
-        return "the driver is older than the nvcc that built promipl: update it"
     return None
 
 

@@ -1,6 +1,7 @@
 """The fused CUDA forward pass, emulated and on a GPU, against the float64 reference."""
 
 import gc
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mipl_ext import _cuda_loader
+from mipl_ext.errors import BagError
 from tests.cpp_ext import test_model as cpu_tests
 from tests.cpp_ext.forward_reference import (
     SHAPES,
@@ -200,6 +202,22 @@ def test_models_that_are_refused(make_model, change, options, error, message):
         make_model(random_weights(**change), **options)
 
 
+def test_fp16_keeps_a_classifier_beyond_its_range(make_model):
+    """The tensor cores take it as pairs of halves, in a unit of its own."""
+    weights = random_weights(**SHAPES["odd"])
+    bags = random_bags(weights, [3, 40])
+    weights["classifier.bias"][:] = 0
+    weights["classifier.weight"] *= 1e6
+    assert_near_reference(make_model(weights, precision="fp16").predict(*bags, True), weights, bags, 5e-3)
+
+
+def test_fp16_sees_an_overflow_that_the_next_relu_would_hide(make_model):
+    weights = random_weights(**SHAPES["two-layers"])
+    weights["encoder.0.bias"][0], weights["encoder.1.weight"][:, 0] = 7e4, -1e-6
+    with pytest.raises(BagError, match="bag 0 overflows"):
+        make_model(weights, precision="fp16").predict(*random_bags(weights, [4]), False)
+
+
 def test_fp16_refuses_what_it_cannot_hold(make_model):
     weights = random_weights()
     instances, offsets, _ = random_bags(weights, [4])
@@ -214,23 +232,27 @@ def test_fp16_refuses_what_it_cannot_hold(make_model):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"offsets": [1, 3, 200]}, ValueError, "offsets"),
-        ({"offsets": [0, 3, 199]}, ValueError, "offsets"),
-        ({"offsets": [0, 3, 2**40]}, ValueError, "offsets"),
-        ({"offsets": [0], "candidates": None}, ValueError, "offsets"),
-        ({"offsets": [0, 0, 200]}, ValueError, "offsets|is empty"),
-        ({"offsets": [0, -(2**62), 200]}, ValueError, "offsets|is empty"),
+        ({"offsets": [1, 3, 200]}, ValueError, "must start at 0, not at 1"),
+        ({"offsets": [0, 3, 199]}, ValueError, "end at 199, but there are 200"),
+        ({"offsets": [0, 3, 2**40]}, ValueError, "end at 1099511627776"),
+        ({"offsets": [0], "candidates": None}, ValueError, "end at 0"),
+        ({"offsets": [0, 0, 200]}, ValueError, "bag 0 is empty"),
+        ({"offsets": [0, -(2**62), 200]}, ValueError, "bag 0 has offsets that fall"),
         (
             {"offsets": [0, 2**40, 2**40 + 1, 2**40 + 2, 200], "candidates": None},
             ValueError,
-            "offsets|is empty",
+            "bag 3 has offsets that fall",
         ),
         ({"offsets": [0.0, 3, 200]}, TypeError, "int32 or int64"),
-        ({"candidates": torch.tensor([[False] * 3, [True] * 3])}, ValueError, "candidate set"),
-        ({"candidates": torch.tensor([[True] * 3, [False] * 3])}, ValueError, "candidate set"),
+        ({"candidates": torch.tensor([[False] * 3, [True] * 3])}, ValueError, "bag 0 has an empty"),
+        ({"candidates": torch.tensor([[True] * 3, [False] * 3])}, ValueError, "bag 1 has an empty"),
         ({"candidates": torch.ones(2, 3)}, TypeError, "bool"),
         ({"candidates": torch.ones(3, 3, dtype=torch.bool)}, ValueError, r"\[B, k\]"),
-        ({"instances": torch.zeros(200, 5).index_fill(0, torch.tensor(199), np.nan)}, ValueError, "NaN"),
+        (
+            {"instances": torch.zeros(200, 5).index_fill(0, torch.tensor(199), np.nan)},
+            ValueError,
+            "bag 1 has NaN in instance 196, feature 0",
+        ),
         ({"instances": torch.zeros(200, 4)}, ValueError, "width"),
         ({"instances": torch.zeros(5, 200).T}, TypeError, "C-contiguous"),
         ({"instances": torch.zeros(200, 5).double()}, TypeError, "float32"),
@@ -245,6 +267,34 @@ def test_the_device_makes_the_hosts_checks(make_model, to_device, change, error,
     with pytest.raises(error, match=message):
         model.predict_device(*to_device(*faulty), True, 0)
     assert_near_reference(to_host(model.predict_device(*to_device(*bags), True, 0)), weights, bags, 1e-5)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("first", [1, 3, 4])
+@pytest.mark.parametrize(("value", "cause"), [(-np.inf, "has infinity in instance 2"), (3e38, "overflows")])
+def test_the_first_of_several_bad_bags_is_named(make_model, to_device, precision, first, value, cause):
+    """Bag 1 shares a tile, bag 3 is long, and bag 4 is streamed. The last has NaN."""
+    weights = random_weights(**SHAPES["odd"]) | {"input.scale": np.full(5, 100, "f4")}
+    model = make_model(weights, precision=precision, max_instances=3 * 256)
+    instances, offsets, _ = bags = random_bags(
+        weights | {"input.mean": np.zeros(5, "f4")}, [4, 3, 5, 130, 300, 2]
+    )
+    instances += weights["input.mean"]
+    instances[offsets[first] + 2, 1], instances[-1] = value, np.nan
+    with pytest.raises(BagError, match=f"bag {first} {cause}"):
+        model.predict(*bags, False)
+    with pytest.raises(BagError, match=f"bag {first} {cause}"):
+        model.predict_device(*to_device(*bags), False, 0)
+
+
+def test_an_overflow_in_the_posterior_alone_is_named(make_model):
+    weights = random_weights(**SHAPES["odd"])
+    weights["posterior.0.bias"][:], weights["posterior.1.weight"][:] = 1e30, 1e30
+    instances, offsets, _ = random_bags(weights, [3, 3])
+    with pytest.raises(
+        BagError, match="bag 1 overflows"
+    ):  # A bag with every class needs no posterior of its own.
+        make_model(weights).predict(instances, offsets, np.array([[1, 1, 1], [1, 0, 1]], bool), False)
 
 
 def test_device_results_outlive_later_calls_and_the_model(make_model, to_device):
@@ -303,4 +353,6 @@ def test_the_real_module_loads_with_no_gpu(monkeypatch):
     program = "from mipl_ext import _cuda; print(_cuda.device_count()); _cuda.device_name()"
     process = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert process.stdout == "0\n"
-    assert "RuntimeError: CUDA: " in process.stderr
+    assert re.search(
+        "RuntimeError: CUDA: (no NVIDIA driver|the GPU is not visible|the driver)", process.stderr
+    )

@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from mipl_ext import _cuda_loader, _launch
 from mipl_ext.ops import attention_pool, check_device_offsets
+from tests.cpp_ext import emulator
 from tests.cpp_ext.pooling_reference import random_inputs
 from tests.cpp_ext.test_pooling import assert_matches_float64, ours
 
@@ -39,6 +40,26 @@ def test_wide_rows_take_longer_pieces(cuda_device):
     assert_matches_float64(*random_inputs([300, 700], (1024,), dtype=torch.bfloat16, device=cuda_device))
 
 
+@pytest.mark.parametrize("shape", [(1024,), (2, 203)], ids=str)
+def test_spreading_the_rows_of_a_few_bags_changes_no_bit(cuda_device, shape):
+    """Runs of rows cross bags, empty ones and padding. Many empty bags make the same call go piece by piece."""
+    values, scores, offsets = random_inputs(
+        [1, 0, 2, 0, 0, 530, 3, 262], shape, device=cuda_device, padding=7
+    )
+    assert_matches_float64(values, scores, offsets)
+    among_many = torch.cat([offsets, offsets[-1:].expand(100)])
+    assert all(map(torch.equal, ours(values, scores, offsets)[1:], ours(values, scores, among_many)[1:]))
+
+
+@pytest.mark.parametrize("cuda_device", ["emulated"], indirect=True)
+def test_one_wide_bag_fills_the_gpu_backward(cuda_device):
+    values, scores, offsets = random_inputs([2000], (1024,))
+    pooled, weights = attention_pool(values, scores, offsets, return_weights=True)
+    emulator.take_traffic()
+    _launch.backward(pooled, None, weights, values, scores, offsets, None, 1.0, True)
+    assert emulator.take_traffic().most_blocks == 2000 / 4 / 4  # four rows a warp, four warps a block
+
+
 def test_misaligned_values(cuda_device):
     values, scores, offsets = random_inputs([3, 300], (16,), device=cuda_device)
     shifted = values.new_empty(values.numel() + 1)[1:].view_as(values).copy_(values)
@@ -64,8 +85,9 @@ def test_the_order_of_threads_changes_nothing(cuda_device, shape, monkeypatch):
     [[1, 600], [0, 500, 20, 600], [0, 601], [0, -(2**62), 2**62, 3], [0, 600, 0, 600, 0, 300], [-5, 600]],
     ids=str,
 )
-def test_bad_offsets_are_clamped_and_reported(cuda_device, offsets):
-    values, scores, good = random_inputs([600], (8,), device=cuda_device)
+@pytest.mark.parametrize("width", [8, 256])
+def test_bad_offsets_are_clamped_and_reported(cuda_device, offsets, width):
+    values, scores, good = random_inputs([600], (width,), device=cuda_device)
     offsets = torch.tensor(offsets, device=cuda_device)
     pooled, weights = attention_pool(values, scores, offsets, return_weights=True)
     wait(cuda_device)

@@ -26,6 +26,7 @@ def test_a_missing_barrier_shows_in_one_of_the_two_orders():
         ("divergent-shuffle", "never come"),
         ("narrow-mask", "outside its mask"),
         ("misaligned", "misaligned"),
+        ("pageable-copy", "pageable memory changed"),
     ],
 )
 def test_faults_are_caught(kernel, expected):

@@ -117,6 +117,11 @@ class TestEveryInstructionSet:
         assert_allclose(attention[:, 0], 1 / np.repeat(np.diff(offsets), np.diff(offsets)), rtol=1e-6)
         assert_allclose(probabilities, probabilities[[0] * 4], atol=2e-6)
 
+    def test_huge_scores_are_standardised_like_any_other(self):
+        weights = random_weights(**SHAPES["odd"])
+        weights["attention.score.weight"] *= np.float32(1e20)
+        assert_matches_reference(weights, random_bags(weights, [5, 40, 300]), tolerance=1e-4)
+
     def test_saturated_gates(self):
         weights = random_weights()
         for name in ("attention.tanh.bias", "attention.sigmoid.bias"):

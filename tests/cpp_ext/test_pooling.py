@@ -1,6 +1,8 @@
 """The arithmetic of attention_pool, on every device and instruction set."""
 
 import math
+from functools import partial
+from itertools import pairwise
 
 import pytest
 import torch
@@ -133,6 +135,49 @@ def test_extreme_scores_do_not_overflow(kernel_device):
     scores = torch.tensor([-1e30, 1e30, -math.inf, -1e4], device=kernel_device)
     offsets = torch.tensor([0, 2, 4], device=kernel_device)
     assert attention_pool(values, scores, offsets, standardize=False).tolist() == [[2], [4]]
+
+
+@pytest.mark.parametrize("shape", [(4,), (3, 1)], ids=str)
+@pytest.mark.parametrize("size", [1e14, 1e18, 1e20, 1e30, 3e38])
+def test_scores_of_any_finite_size_are_standardised(kernel_device, shape, size):
+    """Their squares, sums or differences overflow float32. One head and some rows of long bags stay small."""
+    values, ordinary, offsets = random_inputs([2, 5, 40, 1, 700, 700, 300], shape, device=kernel_device)
+    scores = ordinary.tanh() * size
+    scores[48:400], scores[1200:1448], scores[1448:] = ordinary[48:400], ordinary[1200:1448], size
+    if scores.ndim == 2:
+        scores[:, 1] = ordinary[:, 1]
+
+    def weights_and_gradient(pool, values, scores):
+        pooled, weights = pool(values, scores.requires_grad_(), offsets, temperature=0.5)
+        return weights.detach().double(), torch.autograd.grad(pooled.sum(), scores)[0].double()
+
+    weights, gradient = weights_and_gradient(partial(attention_pool, return_weights=True), values, scores)
+    exact_weights, exact = weights_and_gradient(reference_pool, values.double(), scores.detach().double())
+    assert_close(weights, exact_weights, rtol=2e-5, atol=1e-9)
+    for begin, end in pairwise(offsets.tolist()[1:]):  # Two scores that far apart have a gradient of 0.
+        allowed = 1e-4 * exact[begin:end].abs().amax(0) + 1e-37
+        assert ((gradient - exact)[begin:end].abs() <= allowed).all()
+
+
+@pytest.mark.parametrize(
+    ("scores", "temperature", "standardize"),
+    [([-3e38, 3e38, 0], 3e38, False), ([-3e38, 3e38, 0], 5, True), ([-1e20, 1e20, 0], 1e-36, True)],
+)
+def test_extreme_scores_at_extreme_temperatures(kernel_device, scores, temperature, standardize):
+    scores, offsets = torch.tensor(scores, device=kernel_device), torch.tensor([0, 3], device=kernel_device)
+    values, options = (
+        torch.eye(3, device=kernel_device),
+        {"temperature": temperature, "standardize": standardize},
+    )
+    exact, _ = reference_pool(values.double(), scores.double(), offsets, **options)
+    assert_close(attention_pool(values, scores, offsets, **options), exact.float())
+
+
+@pytest.mark.parametrize("score", [math.inf, -math.inf])
+def test_an_infinite_score_cannot_be_standardised(kernel_device, score):
+    values, scores, offsets = random_inputs([3, 600, 4], (2,), device=kernel_device)
+    scores[1] = scores[500] = score
+    assert attention_pool(values, scores, offsets)[:, 0].isnan().tolist() == [True, True, False]
 
 
 @pytest.mark.parametrize("standardize", [True, False])

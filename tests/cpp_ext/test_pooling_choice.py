@@ -9,11 +9,16 @@ import pytest
 import torch
 
 from mipl_ext import _cuda_loader, _pooling_choice, _torch_pooling
-from mipl_ext._pooling_choice import force_pooling, uses_kernels
+from mipl_ext._pooling_choice import force_pooling, kernel_obstacle, uses_kernels
 from mipl_ext.ops import check_device_offsets
 from tests.cpp_ext.pooling_reference import random_inputs
 
 ON_GPU = SimpleNamespace(is_cuda=True, device=torch.device("cuda", 0))
+SOUND = SimpleNamespace(check_device=lambda _: None)
+
+
+def fail_for_the_driver(_):
+    raise RuntimeError("CUDA: the driver supports CUDA 12.4: update the driver")
 
 
 @pytest.fixture
@@ -41,7 +46,7 @@ def warnings_of_two_calls(expected):
 
 
 def test_a_sound_server_uses_the_kernels_silently(server):
-    server(SimpleNamespace(device_count=lambda: 1))
+    server(SOUND)
     assert warnings_of_two_calls(True) == []
 
 
@@ -49,14 +54,20 @@ def test_a_sound_server_uses_the_kernels_silently(server):
     ("kernels", "capability", "cause"),
     [
         (None, (9, 0), "built without CUDA"),
-        (SimpleNamespace(device_count=lambda: 1), (7, 5), "Ampere on, not Tesla T4"),
-        (SimpleNamespace(device_count=lambda: 0), (9, 0), "driver is older"),
+        (SOUND, (7, 5), "Ampere on, not Tesla T4"),
+        (SimpleNamespace(check_device=fail_for_the_driver), (9, 0), "update the driver"),
     ],
 )
 def test_an_obstacle_is_named_once(server, kernels, capability, cause):
     server(kernels, capability)
     (message,) = warnings_of_two_calls(False)
     assert cause in message
+
+
+@pytest.mark.parametrize("usable_gpus", [0, 1])
+def test_asking_need_not_make_a_context(server, usable_gpus):
+    server(SimpleNamespace(device_count=lambda: usable_gpus, check_device=fail_for_the_driver))
+    assert (kernel_obstacle(ON_GPU.device, load_code=False) is None) == (usable_gpus == 1)
 
 
 def test_a_module_that_does_not_load_is_an_obstacle(server, monkeypatch, tmp_path):

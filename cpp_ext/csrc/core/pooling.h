@@ -17,6 +17,12 @@ namespace mipl {
 // Bounds how far standardising can magnify the rounding of near-equal scores.
 inline constexpr float kVarianceFloor = 1e-4f;
 
+// Kernels scale a bag's scores by a power of two, which rounds nothing, so that every finite score has its effect.
+// This one is for scores so far apart that their squares would overflow. The floor is then too small to count.
+inline constexpr float kShrunkScoreScale = 0x1p-80f;
+// This one is for scores that are not standardised, and their temperature. It keeps each difference finite.
+inline constexpr float kPlainScoreScale = 0.25f;
+
 // The numbers are those that mipl_ext.ops passes.
 enum class ElementType : int { float32 = 0, float16 = 1, bfloat16 = 2 };
 

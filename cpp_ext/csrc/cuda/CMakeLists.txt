@@ -1,5 +1,6 @@
 set(kernels pool/forward.cu pool/backward.cu model/kernels.cu)
-set(host runtime.cpp model/long_bags.cpp model/model.cpp model/network.cpp model/stage.cpp)
+set(host failures.cpp runtime.cpp model/bad_bag.cpp model/long_bags.cpp model/model.cpp
+         model/network.cpp model/stage.cpp)
 
 add_part(mipl_cuda ${host})
 target_link_libraries(mipl_cuda PUBLIC mipl_core)
@@ -11,19 +12,24 @@ if(MIPL_CUDA_EMULATOR)
   return()
 endif()
 
-add_library(cuda_kernels OBJECT ${kernels})
-target_compile_options(cuda_kernels PRIVATE "-Xptxas=--warn-on-spills,--warn-on-local-memory-usage")
+either(launcher "${CMAKE_CUDA_COMPILER_LAUNCHER}" "$ENV{CMAKE_CUDA_COMPILER_LAUNCHER}")
+foreach(kernel IN LISTS kernels)
+  cmake_path(GET kernel STEM name)
+  set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+  add_custom_command(
+    OUTPUT ${object}
+    COMMAND ${launcher} ${nvcc_command} -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
+            -MD -MF ${object}.d -c ${CMAKE_CURRENT_SOURCE_DIR}/${kernel} -o ${object}
+    DEPENDS ${kernel}
+    DEPFILE ${object}.d
+    COMMENT "Building CUDA object ${kernel}"
+    VERBATIM)
+  list(APPEND objects ${object})
+endforeach()
+add_custom_target(cuda_kernels DEPENDS ${objects})
+add_dependencies(mipl_cuda cuda_kernels)
 
-if(NOT CMAKE_CUDA_ARCHITECTURES)
-  # The kernels use nothing newer than sm_80, so one pass to PTX serves every architecture. The PTX ships too,
-  # for GPUs newer than this nvcc.
-  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
-  string(REGEX MATCHALL "sm_([89]|[1-9][0-9])0" majors "${known}")
-  list(REMOVE_DUPLICATES majors)
-  list(JOIN majors "," majors)
-  target_compile_options(cuda_kernels PRIVATE "--generate-code=arch=compute_80,code=[${majors},compute_80]")
-endif()
-
-target_sources(mipl_cuda INTERFACE $<TARGET_OBJECTS:cuda_kernels>)
+target_sources(mipl_cuda INTERFACE ${objects})
+target_include_directories(mipl_cuda SYSTEM PUBLIC ${cuda_includes} ${cuda_includes}/cccl)
 # The static runtime opens the driver only when called, so the code loads on a machine that has none.
-target_link_libraries(mipl_cuda PUBLIC CUDA::cudart_static)
+target_link_libraries(mipl_cuda PUBLIC ${cuda_runtime} ${CMAKE_DL_LIBS} rt)

@@ -1,14 +1,8 @@
 #include "cuda/runtime.h"
 
 #include <algorithm>
-#include <stdexcept>
-#include <string>
 
 namespace mipl::cuda {
-
-void check(cudaError_t status) {
-    if (status != cudaSuccess) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
-}
 
 int device_count() {
     int count = 0;

@@ -7,12 +7,10 @@
 #include <cstdint>
 #include <memory>
 
+#include "cuda/failures.h"
 #include "cuda/integers.h"
 
 namespace mipl::cuda {
-
-// Throws std::runtime_error unless `status` is success.
-void check(cudaError_t status);
 
 // 0 where there is no driver.
 int device_count();
@@ -88,7 +86,7 @@ private:
 
 inline void wait_for(cudaStream_t stream) { check(cudaStreamSynchronize(stream)); }
 
-// Enqueues a copy between any two kinds of memory.
+// Enqueues a copy between any two kinds of memory. Pageable memory too may be read or written until the wait.
 inline void enqueue_copy(void* target, const void* source, size_t bytes, cudaStream_t stream) {
     check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream));
 }
@@ -103,7 +101,7 @@ struct Grid {
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), Grid grid, cudaStream_t stream, const Arguments&... arguments) {
     if (grid.blocks == 0) return;
-    if (grid.blocks > INT32_MAX) check(cudaErrorInvalidConfiguration);
+    if (grid.blocks > INT32_MAX) fail(cudaErrorInvalidConfiguration);
     cudaLaunchConfig_t config{};
     config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
     config.blockDim = dim3(grid.threads);

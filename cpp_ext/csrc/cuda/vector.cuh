@@ -39,6 +39,7 @@ public:
         return vector;
     }
 
+    __device__ auto word() const { return word_; }
     __device__ void store_global(T* target) const { store_word(target, word_); }
     __device__ void store_shared(T* target) const { aligned<Word>(target) = word_; }
 

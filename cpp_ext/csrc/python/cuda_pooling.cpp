@@ -60,6 +60,7 @@ void pool(const ProblemTuple& problem, const ContextTuple& context, Arrays... ar
 
 void bind_pooling(nb::module_& module) {
     using Array = uintptr_t;
+    module.def("check_device", check_device);
     module.def("pool_workspace_bytes", pool_workspace_bytes);
     module.def("pool_forward", pool<PoolForward, pool_forward, Array, Array>);
     module.def("pool_backward", pool<PoolBackward, pool_backward, Array, Array, Array, Array, Array>);

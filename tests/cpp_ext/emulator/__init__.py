@@ -3,6 +3,7 @@
 The build is cached under build/. With MIPL_SANITIZE=ON it uses AddressSanitizer, which must be preloaded.
 """
 
+import ctypes
 import fcntl
 import functools
 import importlib.util
@@ -61,3 +62,23 @@ def load():
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+class Traffic(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_int64) for name in ("copies", "most_blocks", "bytes_to_shared")]
+
+
+def _call(name, result):
+    function = getattr(ctypes.CDLL(load().__file__), name)
+    function.restype = result
+    return function()
+
+
+def create_stream():
+    """The handle of a stream that, unlike the default one, does nothing until it is waited for."""
+    return _call("emulator_create_stream", ctypes.c_void_p)
+
+
+def take_traffic():
+    """What the host has asked of the device since the last call."""
+    return _call("emulator_take_traffic", Traffic)

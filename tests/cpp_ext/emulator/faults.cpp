@@ -1,4 +1,4 @@
-// A program that runs one deliberately faulty kernel, and prints what the emulator made of it.
+// A program that runs one deliberately faulty kernel or copy, and prints what the emulator made of it.
 #include <cstdio>
 #include <map>
 #include <string>
@@ -38,11 +38,22 @@ const std::map<std::string, Kernel> kernels = {
     {"misaligned", [](int* result) { *result = aligned<uint4>(result + 1).x; }},
 };
 
+cudaError_t change_pageable_source() {
+    cudaStream_t stream;
+    cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    int source = 1, target = 0;
+    cudaMemcpyAsync(&target, &source, sizeof source, cudaMemcpyDefault, stream);
+    source = 2;
+    return cudaStreamDestroy(stream);
+}
+
 }  // namespace
 
 int main(int, char** arguments) {
+    const std::string fault = arguments[1];
     alignas(16) int result[8] = {};
     const cudaLaunchConfig_t config{dim3(1), dim3(64), 16, nullptr};
-    const cudaError_t status = cudaLaunchKernelEx(&config, kernels.at(arguments[1]), &result[0]);
+    const cudaError_t status = fault == "pageable-copy" ? change_pageable_source()
+                                                        : cudaLaunchKernelEx(&config, kernels.at(fault), &result[0]);
     std::puts(status == cudaSuccess ? std::to_string(result[0]).c_str() : cudaGetErrorString(status));
 }

@@ -1,12 +1,16 @@
 // The CUDA runtime, for one emulated device whose memory is the host's.
 //
 // A created stream does nothing until somebody waits for it, so a missing wait reads NaN. The default stream
-// runs at once, because the tests read its results through CPU tensors. Two variables, read at each use:
+// runs at once, because the tests read its results through CPU tensors. Variables, read at each use:
 //
 //     MIPL_EMULATOR_REVERSE        1 runs blocks, warps and lanes in the opposite order
 //     MIPL_EMULATOR_SHARED_BYTES   the shared memory that a block may have; by default an H100's
+//     MIPL_EMULATOR_CAPABILITY     90 by default
+//     MIPL_EMULATOR_DRIVER         the driver's version, 13000 by default
+//     MIPL_EMULATOR_ERROR          a cudaError_t, which loading or launching any kernel then returns
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -69,16 +73,30 @@ bool overruns(const void* address, size_t bytes) { return static_cast<size_t>(ro
 }  // namespace
 
 const char* cudaGetErrorString(cudaError_t status) {
-    return status == cudaErrorLaunchFailure ? last_fault.c_str() : "emulator: invalid argument";
+    return status == cudaErrorLaunchFailure ? last_fault.c_str() : "emulator: no text";
 }
+
+cudaError_t emulator::injected_error() { return static_cast<cudaError_t>(setting("MIPL_EMULATOR_ERROR", 0)); }
+
+cudaError_t cudaDriverGetVersion(int* version) {
+    *version = setting("MIPL_EMULATOR_DRIVER", 13000);
+    return cudaSuccess;
+}
+
 
 cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
 cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
-cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidValue; }
+cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) { return *properties = {"Emulator"}, cudaSuccess; }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
-    *value = attribute == cudaDevAttrMultiProcessorCount ? kMultiprocessors : shared_bytes_limit();
+    const int capability = setting("MIPL_EMULATOR_CAPABILITY", 90);
+    switch (attribute) {
+        case cudaDevAttrComputeCapabilityMajor: *value = capability / 10; break;
+        case cudaDevAttrComputeCapabilityMinor: *value = capability % 10; break;
+        case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = shared_bytes_limit(); break;
+        case cudaDevAttrMultiProcessorCount: *value = kMultiprocessors; break;
+    }
     return cudaSuccess;
 }
 
@@ -115,7 +133,7 @@ cudaError_t cudaDeviceSynchronize() {
 
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
     const std::lock_guard lock(mutex);
-    if (posix_memalign(memory, 256, bytes) != 0) return report("out of memory");
+    if (posix_memalign(memory, 256, bytes) != 0) return cudaErrorMemoryAllocation;
     std::memset(*memory, 0xff, bytes);
     allocations[static_cast<std::byte*>(*memory)] = bytes;
     return cudaSuccess;
@@ -132,17 +150,21 @@ cudaError_t cudaFree(void* memory) {
 cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned) { return cudaMalloc(memory, bytes); }
 cudaError_t cudaFreeHost(void* memory) { return cudaFree(memory); }
 
-// As documented for pageable memory: a source is read before the call returns, and a target written.
+// CUDA promises nothing sooner for pageable memory, so that too is read and written only when the stream runs.
 cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {
     if (bytes == 0) return cudaSuccess;
+    const std::lock_guard lock(mutex);
     if (overruns(target, bytes) || overruns(source, bytes)) return report("a copy runs past its allocation");
+    ++emulator::traffic.copies;
     const auto* first = static_cast<const std::byte*>(source);
-    const auto staged = room_at(source) < 0 ? std::vector(first, first + bytes) : std::vector<std::byte>();
-    const cudaError_t status = enqueue(stream, [=] {
-        std::memcpy(target, staged.empty() ? source : staged.data(), bytes);
-        return std::string();
+    const auto when_enqueued = room_at(source) < 0 ? std::vector(first, first + bytes) : std::vector<std::byte>();
+    return enqueue(stream, [=]() -> std::string {
+        if (!std::equal(when_enqueued.begin(), when_enqueued.end(), first)) {
+            return "pageable memory changed while a copy from it was waiting";
+        }
+        std::memcpy(target, source, bytes);
+        return {};
     });
-    return status == cudaSuccess && room_at(target) < 0 ? cudaStreamSynchronize(stream) : status;
 }
 
 cudaError_t cudaMemsetAsync(void* target, int value, size_t bytes, cudaStream_t stream) {
@@ -157,17 +179,33 @@ cudaError_t emulator::allow_shared_bytes(const void* kernel, int bytes) {
     const std::lock_guard lock(mutex);
     if (bytes > shared_bytes_limit()) return report("more shared memory than the device has");
     shared_bytes_allowed[kernel] = bytes;
-    return cudaSuccess;
+    return injected_error();
 }
 
 cudaError_t emulator::enqueue_kernel(const cudaLaunchConfig_t& config, const void* kernel,
                                      std::function<void()> thread) {
     const std::lock_guard lock(mutex);
+    if (const cudaError_t status = injected_error()) return status;
     const unsigned blocks = config.gridDim.x, threads = config.blockDim.x;
     if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > 1024 || threads % 32) return report("bad grid");
     if (config.dynamicSmemBytes > std::max(kSharedBytesWithoutAsking, shared_bytes_allowed[kernel])) {
         return report("more shared memory than the kernel was allowed");
     }
+    traffic.most_blocks = std::max<int64_t>(traffic.most_blocks, blocks);
     const Launch launch{blocks, threads, config.dynamicSmemBytes, setting("MIPL_EMULATOR_REVERSE", 0) != 0, thread};
     return enqueue(config.stream, [=] { return run(launch); });
+}
+
+// For the tests, through ctypes.
+extern "C" {
+
+[[gnu::visibility("default")]] cudaStream_t emulator_create_stream() {
+    cudaStream_t stream;
+    cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    return stream;
+}
+
+[[gnu::visibility("default")]] emulator::Traffic emulator_take_traffic() {
+    return std::exchange(emulator::traffic, {});
+}
 }

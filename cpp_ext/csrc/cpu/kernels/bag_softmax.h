@@ -82,29 +82,43 @@ MIPL_INLINE Vec highest(const Walk& walk, const float* scores) {
 
 inline float inverse_divisor(int64_t rows) { return 1.0f / static_cast<float>(rows > 1 ? rows - 1 : 1); }
 
-// The mean is kept relative to one of the scores: differences of near-equal scores are exact, their mean is not.
+// The moments of the scores times `scale`. The mean is kept relative to one of the scores: differences of
+// near-equal scores are exact, their mean is not.
 struct Moments {
-    Vec origin, mean, deviation;
+    Vec scale, origin, mean, deviation;
 
-    Vec centre(Vec scores) const { return (scores - origin) - mean; }
+    Vec centre(Vec scores) const { return (scores * scale - origin) - mean; }
 };
 
 template <class Walk>
-MIPL_INLINE Moments moments_of(const Walk& walk, const float* scores, Vec origin) {
-    const Vec sum = sum_over(walk, [&](int64_t step) { return read(walk, scores, step) - origin; });
-    Moments moments{origin, sum * (1.0f / static_cast<float>(walk.rows)), {}};
+MIPL_INLINE Moments scaled_moments(const Walk& walk, const float* scores, Vec origin, Vec scale) {
+    Moments moments{scale, origin * scale, {}, {}};
+    const Vec sum = sum_over(walk, [&](int64_t step) { return moments.centre(read(walk, scores, step)); });
+    moments.mean = sum * (1.0f / static_cast<float>(walk.rows));
     const Vec squares = sum_over(walk, [&](int64_t step) {
         const Vec centred = moments.centre(read(walk, scores, step));
         return centred * centred;
     });
-    moments.deviation = sqrt(squares * inverse_divisor(walk.rows) + kVarianceFloor);
+    moments.deviation = sqrt(squares * inverse_divisor(walk.rows) + kVarianceFloor * scale * scale);
     return moments;
 }
 
 template <class Walk>
-MIPL_INLINE void softmax(const Walk& walk, const float* scores, Vec top, Vec sharpness, float* weights) {
+MIPL_INLINE Moments moments_of(const Walk& walk, const float* scores, Vec origin) {
+    const Moments moments = scaled_moments(walk, scores, origin, splat(1));
+    const Vec scale = moments.deviation < kInfinity ? splat(1) : splat(kShrunkScoreScale);
+    if (nonzero_lanes(scale - 1.0f)) [[unlikely]] {
+        return scaled_moments(walk, scores, origin, scale);
+    }
+    return moments;
+}
+
+// The softmax of scores * scale * sharpness.
+template <class Walk>
+MIPL_INLINE void softmax(const Walk& walk, const float* scores, Vec top, Vec sharpness, float* weights,
+                         Vec scale = splat(1)) {
     const auto exponential = [&](int64_t step) {
-        return exp_nonpositive((read(walk, scores, step) - top) * sharpness);
+        return exp_nonpositive((read(walk, scores, step) * scale - top * scale) * sharpness);
     };
     const Vec normaliser = 1.0f / sum_over(walk, exponential);
     for (int64_t step = 0; step < walk.steps(); ++step) {
@@ -118,10 +132,16 @@ __attribute__((flatten)) inline void weigh_bag(const PoolForward& p, int64_t bag
     float* weights = p.weights + begin * p.heads;
     for_each_walk(p.offsets[bag + 1] - begin, p.heads, [&](const auto walk) {
         const Vec top = highest(walk, scores);
-        Vec spread = splat(p.temperature);
-        if (p.standardize) spread *= moments_of(walk, scores, top).deviation;
+        Vec scale = splat(kPlainScoreScale), deviation = scale;
+        if (p.standardize) {
+            const Moments moments = moments_of(walk, scores, top);
+            scale = moments.scale;
+            deviation = moments.deviation;
+        }
+        // Infinity would make NaN of the top score.
+        const Vec sharpness = min(splat(__FLT_MAX__), 1.0f / (p.temperature * deviation));
         // A softmax ignores any shift, so the top score stands in for the mean.
-        softmax(walk, scores, top, 1.0f / spread, weights);
+        softmax(walk, scores, top, sharpness, weights, scale);
     });
 }
 
@@ -152,7 +172,8 @@ __attribute__((flatten)) inline void score_gradients(const PoolBackward& p, int6
         const Vec inverse_deviation = 1.0f / moments.deviation;
         const auto t = [&](int64_t step) { return moments.centre(read(walk, scores, step)) * inverse_deviation; };
         const Vec slope = sum_over(walk, [&](int64_t step) { return dt(step) * t(step); }) * inverse_divisor(walk.rows);
-        write([&](int64_t step) { return (dt(step) - t(step) * slope) * inverse_deviation; });
+        const Vec factor = inverse_deviation * moments.scale;
+        write([&](int64_t step) { return (dt(step) - t(step) * slope) * factor; });
     });
 }
 

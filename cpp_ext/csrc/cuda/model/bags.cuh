@@ -1,4 +1,4 @@
-// A tile's bags, from their instances' scores and logits to the results.
+// A tile's bags, from their instances' scores and logits to their probabilities.
 #pragma once
 
 #include "cuda/model/instances.cuh"
@@ -68,7 +68,7 @@ __device__ inline float pool_logit(const Network& net, Rows rows, int c) {
 // For a model with one head.
 template <class Element>
 __device__ float pool_hidden(const Network& net, Rows rows, int column) {
-    const Activations& hidden = net.layers[net.encoder_layers].input;
+    const Activations hidden = net.layers[net.encoder_layers].input;
     const Element* values = shared<Element>(hidden.at) + column;
     float sum = 0;
 #pragma unroll 2
@@ -91,67 +91,30 @@ __device__ inline int write_softmax(const Team& team, const float* logits, int c
     return team.reduce(label, [](int a, int b) { return lesser(a, b); });
 }
 
-// Calls store(output, value) for each of a warp's share of the layer's outputs.
-template <class Store>
-__device__ void run_dense(const Team& warp, const Dense& layer, const float* input, Store store) {
-    warp.for_each(layer.outputs, [&](int output) {
-        float sum = layer.bias[output];
-#pragma unroll 8
-        for (int i = 0; i < layer.inputs; ++i) sum += layer.matrix[i * layer.outputs + output] * input[i];
-        store(output, sum);
-    });
-    __syncwarp();
+// For a logit that is about to enter a softmax. One that is not finite makes NaN of all the bag's results, by
+// which the host finds the bag.
+__device__ inline float checked_logit(const Job& job, float logit) {
+    logit = nan_if_out_of_range<float>(logit);
+    if (logit != logit) job.findings->result_not_finite = 1;
+    return logit;
 }
 
-// One warp computes one bag's posterior. pooled(i) is the bag's pooled hidden value i.
-template <class Pooled>
-__device__ void write_posterior(const Network& net, const Job& job, const Team& warp, int64_t bag, const float* logits,
-                                Pooled pooled) {
-    const int classes = net.classes, pooled_width = net.posterior_hidden.inputs - classes;
-    float* input = shared<float>(net.scratch) + threadIdx.x / kWarp * net.scratch_floats;
-    float* candidates = input + pooled_width;
-    float* hidden = candidates + classes;
-    float* shifted = hidden + net.posterior_hidden.outputs;
-
-    const float count =
-        warp.sum(classes, [&](int c) { return candidates[c] = job.batch.candidates[bag * classes + c] != 0; });
-    if (count == 0) job.findings->empty_candidate_set = 1;
-    if (count < classes) {
-        warp.for_each(pooled_width, [&](int i) { input[i] = net.heads == 1 ? pooled(i) : logits[i]; });
-        __syncwarp();
-        run_dense(warp, net.posterior_hidden, input, [&](int i, float sum) { hidden[i] = max_or_nan(sum, 0); });
-        run_dense(warp, net.posterior_output, hidden, [&](int c, float shift) {
-            shifted[c] = candidates[c] ? logits[c] + shift : -INFINITY;
-            if (candidates[c] && !is_finite(shifted[c])) job.findings->result_not_finite = 1;
-        });
-        logits = shifted;
-    }
-    // The same team as for the probabilities, so that a full candidate set gives the same bits.
-    if (warp.lane < kSoftmaxLanes)
-        write_softmax(Team(kSoftmaxLanes), logits, classes, job.batch.posterior + bag * classes);
-    __syncwarp();
+// [classes]
+__device__ inline float* logits_of_bag(const Network& net, int bag) {
+    return shared<float>(net.logits) + bag * net.classes;
 }
 
-// The block writes the results of `bags` bags from `first_bag` on. For the i-th of them, logit(i, c) and
-// hidden(i, column) give the weighted sums over its instances.
-template <class Logit, class Hidden>
-__device__ void classify_bags(const Network& net, const Job& job, int64_t first_bag, int bags, Logit logit,
-                              Hidden hidden) {
-    const auto logits_of = [&](int i) { return shared<float>(net.logits) + i * net.classes; };
+// The block writes the probabilities and labels of `bags` bags from `first_bag` on, and keeps their logits. For
+// the i-th of them, logit(i, c) gives the weighted sum over its instances.
+template <class Logit>
+__device__ void classify_bags(const Network& net, const Job& job, int64_t first_bag, int bags, Logit logit) {
     for_each_in_teams(kSoftmaxLanes, bags, [&](const Team& team, int i) {
-        float* logits = logits_of(i);
-        team.for_each(net.classes, [&](int c) {
-            logits[c] = net.classifier_bias[c] + logit(i, c);
-            if (!is_finite(logits[c])) job.findings->result_not_finite = 1;
-        });
+        float* logits = logits_of_bag(net, i);
+        team.for_each(net.classes,
+                      [&](int c) { logits[c] = checked_logit(job, net.classifier_bias[c] + logit(i, c)); });
         const int label =
             write_softmax(team, logits, net.classes, job.batch.probabilities + (first_bag + i) * net.classes);
         if (team.lane == 0) job.batch.labels[first_bag + i] = label;
-    });
-    if (!job.batch.posterior) return;
-    __syncthreads();
-    for_each_in_teams(kWarp, bags, [&](const Team& warp, int i) {
-        write_posterior(net, job, warp, first_bag + i, logits_of(i), [&](int column) { return hidden(i, column); });
     });
 }
 

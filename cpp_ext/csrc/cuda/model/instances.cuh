@@ -1,5 +1,7 @@
 // A tile's instances, from raw features to hidden values, logits and scores in shared memory.
 // The whole block calls each function that is not marked otherwise.
+//
+// A value that is out of range becomes NaN, which reaches the logits of its own bag and no other.
 #pragma once
 
 #include "cuda/integers.h"
@@ -14,12 +16,10 @@ __device__ T* shared(Shared at) {
     return reinterpret_cast<T*>(shared_memory() + at);
 }
 
-__device__ inline bool is_finite(float x) { return fabsf(x) < INFINITY; }
-
-// Floats from here on round to infinity as a T.
+// NaN where `x` would be infinite as a T. A ReLU, a gate or a softmax could hide an infinity.
 template <class T>
-__device__ constexpr float overflow_threshold() {
-    return sizeof(T) == 2 ? 65520.0f : INFINITY;
+__device__ float nan_if_out_of_range(float x) {
+    return fabsf(x) < (sizeof(T) == 2 ? 65520.0f : INFINITY) ? x : NAN;
 }
 
 __device__ inline void start_copy(Shared target, const std::byte* source, int bytes) {
@@ -29,31 +29,37 @@ __device__ inline void start_copy(Shared target, const std::byte* source, int by
     }
 }
 
-// Scales `rows` instances in fp32 into the first layer's input. The tile's other rows get the mean, so
-// that all the arithmetic which follows is defined.
+// Scales `rows` instances in fp32 into the first layer's input, and pads it with zeros. The instances are read
+// as one range, so that each warp asks for whole lines, which matters most across the bus.
 template <class Element>
-__device__ void load_instances(const Network& net, const float* instances, int rows, Findings* findings) {
-    constexpr int kColumnsAtOnce = 8, kRowsAtOnce = kTileThreads / kColumnsAtOnce, kLoads = kMostTileRows / kRowsAtOnce;
-    const Activations& input = net.layers[0].input;
-    const int first_row = threadIdx.x / kColumnsAtOnce;
+__device__ void load_instances(const Network& net, const float* instances, int rows) {
+    constexpr int kLoadsInFlight = 8;
+    const Activations input = net.layers[0].input;
+    const int features = net.features, count = rows * features;
+    const int padded_bytes = round_up(rows, kWarpRows) * input.stride * sizeof(Element);
 #pragma unroll 1
-    for (int column = threadIdx.x % kColumnsAtOnce; column < input.depth; column += kColumnsAtOnce) {
-        const float mean = shared<float>(net.mean)[column], scale = shared<float>(net.scale)[column];
-        float raw[kLoads];
+    for (int at = threadIdx.x * 16; at < padded_bytes; at += kTileThreads * 16) {
+        Vector<float, 4>().store_shared(shared<float>(input.at + at));
+    }
+    __syncthreads();
+
+    const int row_step = kTileThreads / features, column_step = kTileThreads % features;
+    int row = threadIdx.x / features, column = threadIdx.x % features;
+#pragma unroll 1
+    for (int first = threadIdx.x; first < count; first += kLoadsInFlight * kTileThreads) {
+        float raw[kLoadsInFlight];
 #pragma unroll
-        for (int i = 0; i < kLoads; ++i) {
-            const int row = first_row + i * kRowsAtOnce;
-            raw[i] = row < rows && column < net.features ? instances[row * net.features + column] : mean;
+        for (int i = 0; i < kLoadsInFlight; ++i) {
+            raw[i] = first + i * kTileThreads < count ? instances[first + i * kTileThreads] : 0;
         }
 #pragma unroll
-        for (int i = 0; i < kLoads; ++i) {
-            const int row = first_row + i * kRowsAtOnce;
-            const float scaled = (raw[i] - mean) * scale;
-            if (!(fabsf(scaled) < overflow_threshold<Element>())) {
-                (is_finite(raw[i]) ? findings->result_not_finite : findings->instances_not_finite) = 1;
-            }
-            if (row < net.tile_rows)
-                shared<Element>(input.at)[row * input.stride + column] = static_cast<Element>(scaled);
+        for (int i = 0; i < kLoadsInFlight && row < rows; ++i) {
+            const float scaled = (raw[i] - shared<float>(net.mean)[column]) * shared<float>(net.scale)[column];
+            shared<Element>(input.at)[row * input.stride + column] =
+                static_cast<Element>(nan_if_out_of_range<Element>(scaled));
+            const bool wraps = column + column_step >= features;
+            row += row_step + wraps;
+            column += column_step - (wraps ? features : 0);
         }
     }
     __syncthreads();
@@ -85,24 +91,29 @@ public:
         }
     }
 
-    __device__ void store_relu(const Activations& output, Findings* findings) {
-        float peak = 0;
+    // For a layer that another ReLU follows. The last one's infinities show in the logits.
+    __device__ void mark_overflows() {
 #pragma unroll
-        for (int j = 0; j < kColumns; j += kRun) {
-            const int at = first_column() + column(j);
+        for (int i = 0; i < kRows; ++i) {
 #pragma unroll
-            for (int i = 0; i < kRows; ++i) {
+            for (int j = 0; j < kColumns; ++j) sums[i][j] = nan_if_out_of_range<Element>(max_or_nan(sums[i][j], 0));
+        }
+    }
+
+    // Descriptions come by value here and below, or the compiler would read them again after each store.
+    __device__ void store_relu(const Activations output) {
+        Element* const first = shared<Element>(output.at) + first_row() * output.stride + first_column();
+        const int columns = output.depth - first_column();
 #pragma unroll
-                for (int c = j; c < j + kRun; ++c) {
-                    sums[i][c] = max_or_nan(sums[i][c], 0);
-                    peak = fmaxf(peak, sums[i][c]);
-                }
-                Element* target = shared<Element>(output.at) + (first_row() + row(i)) * output.stride;
-                if (at < output.depth) Vector<Element, kRun>::pack(sums[i] + j).store_shared(target + at);
+        for (int i = 0; i < kRows; ++i) {
+            Element* const target = first + row(i) * output.stride;
+#pragma unroll
+            for (int j = 0; j < kColumns; j += kRun) {
+#pragma unroll
+                for (int c = j; c < j + kRun; ++c) sums[i][c] = max_or_nan(sums[i][c], 0);
+                if (column(j) < columns) Vector<Element, kRun>::pack(sums[i] + j).store_shared(target + column(j));
             }
         }
-        // The gates would saturate and hide it. An fp32 infinity shows in the logits instead.
-        if (sizeof(Element) == 2 && peak >= overflow_threshold<Element>()) findings->result_not_finite = 1;
     }
 
     // Leaves each gate in the even column of its pair.
@@ -116,9 +127,8 @@ public:
 
     // Adds the product of every kStep-th column to this warp's half of the projection.
     template <int kStep>
-    __device__ void project(const Projection& projection, int tile_rows) const {
-        float* result = shared<float>(projection.halves) + half() * projection.outputs * (tile_rows + 1) + first_row() +
-                        row(Product::column_lane());
+    __device__ void project(const Projection projection, int tile_rows) const {
+        float* result = first_result(projection, tile_rows) + row(Product::column_lane());
 #pragma unroll 1
         for (int output = 0; output < projection.outputs; ++output, result += tile_rows + 1) {
             float factors[kColumns], dots[kRows] = {};
@@ -132,7 +142,32 @@ public:
         }
     }
 
+    // As project<1>(), from the sums rounded to halves, as the next layer sees them.
+    __device__ void project_on_tensor_cores(const Projection projection, int tile_rows) const {
+        const uint4* blocks = shared<uint4>(projection.matrix) + first_column() / 16 * kWarp;
+        float* const results = first_result(projection, tile_rows);
+#pragma unroll 1
+        for (int first = 0; first < projection.outputs; first += kTensorCoreOutputs, blocks += width_ / 16 * kWarp) {
+            float dots[kRows][kRun] = {};
+            Product::multiply_sums(blocks, dots);
+#pragma unroll
+            for (int j = 0; j < kRun; ++j) {
+                const int output = first + column(j);
+                if (output >= projection.outputs) continue;
+#pragma unroll
+                for (int i = 0; i < kRows; ++i) {
+                    float& result = results[output * (tile_rows + 1) + row(i)];
+                    result = dots[i][j] * projection.unit + (panel_ == 0 ? 0 : result);
+                }
+            }
+        }
+    }
+
 private:
+    __device__ static float* first_result(const Projection& projection, int tile_rows) {
+        return shared<float>(projection.halves) + half() * projection.outputs * (tile_rows + 1) + first_row();
+    }
+
     __device__ int first_column() const { return panel_ * kPanelColumns + half() * kWarpColumns; }
 
     __device__ void load_columns(const float* source, float (&own)[kColumns]) const {
@@ -165,13 +200,13 @@ private:
 
 // Runs the first `layers` layers over the loaded tile. Warps whose rows are all past `rows` only help copy.
 template <class Product>
-__device__ void run_layers(const Network& net, int layers, int rows, Findings* findings) {
+__device__ void run_layers(const Network& net, int layers, int rows) {
     using Element = typename Product::Element;
     constexpr int kPanelRowBytes = kPanelColumns * sizeof(Element);
     const int first_row = Part<Product>::first_row();
 #pragma unroll 1
     for (int index = 0; index < layers; ++index) {
-        const Layer& layer = net.layers[index];
+        const Layer layer = net.layers[index];
         const Element* input = shared<Element>(layer.input.at) + first_row * layer.input.stride;
         const int slice_depth = net.slice_depth > 0 ? net.slice_depth : layer.input.depth;
 #pragma unroll 1
@@ -196,9 +231,16 @@ __device__ void run_layers(const Network& net, int layers, int rows, Findings* f
             if (index == net.encoder_layers) {
                 part.apply_gates();
                 part.template project<2>(net.scores, net.tile_rows);
+                continue;
+            }
+            const bool gives_hidden_values = index + 1 == net.encoder_layers;
+            if (!gives_hidden_values) part.mark_overflows();
+            part.store_relu(net.layers[index + 1].input);
+            if (!gives_hidden_values) continue;
+            if constexpr (std::is_same_v<Product, HalfProduct>) {
+                part.project_on_tensor_cores(net.instance_logits, net.tile_rows);
             } else {
-                part.store_relu(net.layers[index + 1].input, findings);
-                if (index + 1 == net.encoder_layers) part.template project<1>(net.instance_logits, net.tile_rows);
+                part.template project<1>(net.instance_logits, net.tile_rows);
             }
         }
         __syncthreads();

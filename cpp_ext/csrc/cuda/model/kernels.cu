@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "cuda/model/bags.cuh"
+#include "cuda/model/posterior.cuh"
 
 namespace mipl::cuda {
 namespace {
@@ -23,9 +23,8 @@ __device__ Tile pack_bags(const Network& net, const Job& job, int64_t first, int
         const int64_t bag_begin = batch.offsets[bag] - job.first_row;
         bag_end = batch.offsets[bag + 1] - job.first_row;
         const bool spans = (bag > 0 || bag_begin == 0) && (bag + 1 < batch.bags || bag_end == batch.rows);
-        // Leaving [0, N] also means a fall somewhere, unless an end is wrong.
         bad = !spans || bag_end <= bag_begin || bag_begin < 0 || bag_end > batch.rows;
-        if (bad) (spans ? job.findings->offsets_do_not_rise : job.findings->offsets_do_not_span) = 1;
+        if (bad) job.findings->bad_input = 1;
     }
     wait_for_copies();
     if (__syncthreads_or(bad)) return {};
@@ -78,10 +77,10 @@ __global__ void __launch_bounds__(kTileThreads, Product::kBlocksPerMultiprocesso
         if (tile.items == 0) return;
         if (tile.rows == 0) continue;
         const float* instances = job.batch.instances + (tile.row - job.first_held_row) * net.features;
-        load_instances<Element>(net, instances, tile.rows, job.findings);
+        load_instances<Element>(net, instances, tile.rows);
         if (short_bags && item + tile.items < end)
             prefetch_tile(net, job.batch, item + tile.items, tile.row + tile.rows);
-        run_layers<Product>(net, net.encoder_layers + (phase != Phase::long_sums), tile.rows, job.findings);
+        run_layers<Product>(net, net.encoder_layers + (phase != Phase::long_sums), tile.rows);
 
         const int64_t first_score = tile.row * net.heads;
         if (phase == Phase::long_scores) {
@@ -104,9 +103,11 @@ __global__ void __launch_bounds__(kTileThreads, Product::kBlocksPerMultiprocesso
             });
         }
         if (short_bags) {
-            classify_bags(
-                net, job, item, tile.items, [&](int i, int c) { return pool_logit(net, rows_of_bag(net, i), c); },
-                [&](int i, int column) { return pool_hidden<Element>(net, rows_of_bag(net, i), column); });
+            classify_bags(net, job, item, tile.items,
+                          [&](int i, int c) { return pool_logit(net, rows_of_bag(net, i), c); });
+            if (!job.batch.posterior) continue;
+            write_posteriors(net, job, item, tile.items,
+                             [&](int i, int column) { return pool_hidden<Element>(net, rows_of_bag(net, i), column); });
             continue;
         }
 #pragma unroll 1
@@ -130,9 +131,9 @@ __global__ void __launch_bounds__(kTileThreads)
         sums[i] = static_cast<float>(total);
     }
     __syncthreads();
-    classify_bags(
-        net, job, bag.bag, 1, [&](int, int c) { return sums[c]; },
-        [&](int, int column) { return sums[net.classes + column]; });
+    classify_bags(net, job, bag.bag, 1, [&](int, int c) { return sums[c]; });
+    if (!job.batch.posterior) return;
+    write_posteriors(net, job, bag.bag, 1, [&](int, int column) { return sums[net.classes + column]; });
 }
 
 auto tile_kernel(Precision precision) {

@@ -12,12 +12,9 @@ namespace mipl::cuda {
 
 // Kernels set these to 1 in mapped memory, and the host reads them after its wait.
 struct Findings {
-    int offsets_do_not_span;
-    int offsets_do_not_rise;
-    int empty_candidate_set;
-    int instances_not_finite;
-    int result_not_finite;
-    int long_bags;  // not a fault: some bags were left for the other phases
+    int bad_input;          // offsets out of order, or an empty candidate set
+    int result_not_finite;  // some bag's probabilities or posterior are NaN
+    int long_bags;          // not a fault: some bags were left for the other phases
 };
 
 struct LongTile {

@@ -32,6 +32,7 @@ bool LongBags::plan(const Network& network, Job& job, Offsets host_offsets, cuda
     Layout layout;
     const Region tiles = layout.add(tiles_.size() * sizeof(LongTile));
     const Region bags = layout.add(bags_.size() * sizeof(LongBag));
+    const size_t plan_bytes = layout.bytes();
     const Region scores = layout.add(job.batch.rows * network.heads * sizeof(float));
     const Region weights = layout.add(scores.bytes);
     const Region partial_sums = layout.add(tiles_.size() * job.partial_width * sizeof(float));
@@ -45,9 +46,11 @@ bool LongBags::plan(const Network& network, Job& job, Offsets host_offsets, cuda
     device_bags_ = bags.in<LongBag>(memory);
     pool_workspace_ = workspace.in<std::byte>(memory);
 
-    // A copy from pageable memory has read its source by the time it returns.
-    enqueue_copy(memory + tiles.at, tiles_.data(), tiles.bytes, stream);
-    enqueue_copy(memory + bags.at, bags_.data(), bags.bytes, stream);
+    // A copy from pageable memory may wait for the stream, and so end the overlap of the chunks.
+    std::byte* pinned = pinned_plan_.reserve(plan_bytes);
+    std::ranges::copy(tiles_, tiles.in<LongTile>(pinned));
+    std::ranges::copy(bags_, bags.in<LongBag>(pinned));
+    enqueue_copy(memory, pinned, plan_bytes, stream);
     // weigh() also visits the short bags, whose scores no phase writes.
     check(cudaMemsetAsync(job.scores, 0, scores.bytes, stream));
     return true;
@@ -63,7 +66,7 @@ void LongBags::weigh(const Network& network, const Job& job, cudaStream_t stream
     problem.standardize = network.standardize;
     problem.temperature = network.temperature;
     problem.weights = job.weights;
-    pool_forward(problem, {nullptr, pool_workspace_, &job.findings->offsets_do_not_rise, job.first_row}, stream);
+    pool_forward(problem, {nullptr, pool_workspace_, &job.findings->bad_input, job.first_row}, stream);
 }
 
 void LongBags::finish(const Kernels& kernels, const Job& job, cudaStream_t stream) const {

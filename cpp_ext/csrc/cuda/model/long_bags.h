@@ -8,7 +8,7 @@
 
 namespace mipl::cuda {
 
-// One job at a time: the last must have finished, or be on the same stream.
+// One job at a time: the last must have finished, since its plan may be waiting to be copied.
 class LongBags {
 public:
     // Enqueues every phase, if the job has long bags. `host_offsets` are the job's, checked and on the host.
@@ -23,6 +23,7 @@ public:
 private:
     std::vector<LongTile> tiles_;
     std::vector<LongBag> bags_;
+    Buffer pinned_plan_{Buffer::Place::pinned};
     Buffer memory_{Buffer::Place::device};
     const LongBag* device_bags_ = nullptr;
     std::byte* pool_workspace_ = nullptr;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "core/errors.h"
+#include "cuda/model/bad_bag.h"
 
 namespace mipl::cuda {
 namespace {
@@ -53,18 +53,17 @@ void Model::for_each_chunk(const Batch& batch, Offsets host_offsets, int64_t row
 }
 
 void Model::run(const Batch& batch) {
-    run_on_stages([&] { send_chunks(batch); });
+    run_on_stages(batch, [&] { send_chunks(batch); });
 }
 
 void Model::run(const Batch& bag, const RowSource& source) {
-    run_on_stages([&] { stream_bag(Job{bag, 0, findings_}, source); });
+    run_on_stages(bag, [&] { stream_bag(Job{bag, 0, findings_}, source); });
 }
 
 template <class Send>
-void Model::run_on_stages(const Send& send) {
-    const std::lock_guard lock(mutex_);
+void Model::run_on_stages(const Batch& batch, const Send& send) {
+    const auto turn = take_turn();
     const DeviceScope scope(device_);
-    *findings_ = {};
     try {
         send();
         complete_stages();
@@ -72,7 +71,7 @@ void Model::run_on_stages(const Send& send) {
         for (Stage& stage : stages_) stage.abandon();
         throw;
     }
-    throw_on_faults();
+    throw_on_findings(batch, stages_.front().stream());
 }
 
 void Model::send_chunks(const Batch& batch) {
@@ -83,7 +82,7 @@ void Model::send_chunks(const Batch& batch) {
         if (job.batch.rows > stage_rows_) return stream_bag(job, in_memory);
         Stage& stage = stages_[sent++ % kStages];
         const Offsets host_offsets = job.batch.offsets;
-        job.batch = stage.send(network(), job.batch);
+        job.batch = stage.send(network(), job.batch, job.batch.bags == batch.bags);
         kernels_.run_tiles(Phase::short_bags, job, stage.stream());
         stage.long_bags().run(kernels_, job, host_offsets, stage.stream());
         stage.fetch();
@@ -130,14 +129,12 @@ void Model::complete_stages() {
 }
 
 void Model::predict_on_device(const Batch& batch, cudaStream_t stream) {
-    const std::lock_guard lock(mutex_);
+    const auto turn = take_turn();
     const DeviceScope scope(device_);
-    *findings_ = {};
     kernels_.run_tiles(Phase::short_bags, Job{batch, 0, findings_}, stream);
     wait_for(stream);
-    const bool offsets_are_bad = findings_->offsets_do_not_span || findings_->offsets_do_not_rise;
-    if (!offsets_are_bad && (findings_->long_bags || batch.bags == 0)) finish_on_device(batch, stream);
-    throw_on_faults();
+    if (!findings_->bad_input && (findings_->long_bags || batch.bags == 0)) finish_on_device(batch, stream);
+    throw_on_findings(batch, stream);
 }
 
 // What needs the offsets on the host: planning long bags, and checking a batch that no block looked at.
@@ -146,24 +143,28 @@ void Model::finish_on_device(const Batch& batch, cudaStream_t stream) {
     enqueue_copy(host_offsets_.data(), batch.offsets.data, (batch.bags + 1) * batch.offsets.item_bytes(), stream);
     wait_for(stream);
     const Offsets offsets{host_offsets_.data(), batch.offsets.is_int64};
-    findings_->offsets_do_not_span = offsets[0] != 0 || offsets[batch.bags] != batch.rows;
+    if (offsets[0] != 0 || offsets[batch.bags] != batch.rows) findings_->bad_input = 1;
     try {
         for_each_chunk(batch, offsets, max_instances_, [&](const Job& job, int64_t first_bag) {
             stages_.front().long_bags().run(kernels_, job, offsets.from(first_bag), stream);
+            wait_for(stream);
         });
     } catch (...) {
         cudaStreamSynchronize(stream);  // The caller is about to release the arrays.
         throw;
     }
-    wait_for(stream);
 }
 
-void Model::throw_on_faults() const {
-    if (findings_->offsets_do_not_span) throw std::invalid_argument("offsets must run from 0 to the instance count");
-    if (findings_->offsets_do_not_rise) throw std::invalid_argument("offsets must increase strictly");
-    if (findings_->empty_candidate_set) throw std::invalid_argument("a candidate set is empty");
-    if (findings_->instances_not_finite) throw std::invalid_argument("instances hold NaN or infinity");
-    if (findings_->result_not_finite) throw std::invalid_argument("the instances overflow the model");
+std::unique_lock<std::mutex> Model::take_turn() {
+    // A forked child has no CUDA, and its copy of the mutex may be locked for ever.
+    if (getpid() != process_) fail(cudaErrorInitializationError);
+    std::unique_lock turn(mutex_);
+    *findings_ = {};
+    return turn;
+}
+
+void Model::throw_on_findings(const Batch& batch, cudaStream_t stream) const {
+    if (findings_->bad_input || findings_->result_not_finite) throw_for_bad_bag(batch, sizes(), stream);
 }
 
 }  // namespace mipl::cuda

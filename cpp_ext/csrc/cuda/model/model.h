@@ -1,6 +1,8 @@
 // The fused forward pass on one device.
 #pragma once
 
+#include <unistd.h>
+
 #include <array>
 #include <mutex>
 
@@ -29,7 +31,7 @@ private:
     int64_t most_whole_rows() const override { return stage_rows_; }
 
     template <class Send>
-    void run_on_stages(const Send& send);
+    void run_on_stages(const Batch& batch, const Send& send);
     const Network& network() const { return kernels_.network(); }
     template <class Visit>
     void for_each_chunk(const Batch& batch, Offsets host_offsets, int64_t rows, Visit visit) const;
@@ -37,8 +39,10 @@ private:
     void stream_bag(const Job& bag, const RowSource& source);
     void complete_stages();
     void finish_on_device(const Batch& batch, cudaStream_t stream);
-    void throw_on_faults() const;
+    std::unique_lock<std::mutex> take_turn();
+    void throw_on_findings(const Batch& batch, cudaStream_t stream) const;
 
+    pid_t process_ = getpid();
     int device_ = current_device();
     Buffer weights_{Buffer::Place::device};
     Kernels kernels_;

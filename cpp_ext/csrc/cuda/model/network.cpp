@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/errors.h"
@@ -61,10 +62,17 @@ std::vector<float> with_zeros_between(const std::vector<float>& array) {
     return spread;
 }
 
-std::vector<float> transposed(const Linear& layer) {
-    std::vector<float> matrix(layer.weight.size());
-    for (size_t i = 0; i < matrix.size(); ++i) {
-        matrix[i % layer.inputs * layer.outputs + i / layer.inputs] = layer.weight[i];
+Dense sizes_of_dense(const Linear& layer) {
+    return {round_up<int>(layer.inputs, kDenseRun), round_up<int>(layer.outputs, kDenseRun), nullptr, nullptr};
+}
+
+std::vector<float> pack_dense(const Linear& source, const Dense& layer) {
+    std::vector<float> matrix(layer.inputs * layer.outputs);
+    for (int output = 0; output < source.outputs; ++output) {
+        for (int k = 0; k < source.inputs; ++k) {
+            const int run = k / kDenseRun * layer.outputs + output;
+            matrix[run * kDenseRun + k % kDenseRun] = source.weight[output * source.inputs + k];
+        }
     }
     return matrix;
 }
@@ -92,41 +100,85 @@ std::vector<T> pack_panels(const Linear& source, const Layer& layer) {
     return panels;
 }
 
+// A power of two, in which the layer's largest weight is near the top of fp16's range.
+float unit_for_halves(const Linear& layer) {
+    float largest = 0x1p-100f;
+    for (const float weight : layer.weight) largest = std::max(largest, std::abs(weight));
+    return std::ldexp(1.0f, std::ilogb(largest) - 14);
+}
+
+// Each weight over `unit` as the sum of two halves, which keeps 22 of its bits. The result is [groups of
+// kTensorCoreOutputs][width / 16] blocks, whose 16 columns are the group's first halves and then its second.
+std::vector<__half> split_for_tensor_cores(const Linear& source, int width, float unit) {
+    constexpr int kBlockSize = 16 * 16;
+    const int blocks_in_group = width / 16;
+    std::vector<__half> blocks(divide_up(source.outputs, kTensorCoreOutputs) * blocks_in_group * kBlockSize,
+                               static_cast<__half>(0.0f));
+    for (int output = 0; output < source.outputs; ++output) {
+        for (int k = 0; k < source.inputs; ++k) {
+            __half* block = &blocks[(output / kTensorCoreOutputs * blocks_in_group + k / 16) * kBlockSize];
+            const float weight = source.weight[output * source.inputs + k] / unit;
+            const __half first = static_cast<__half>(weight);
+            const int n = output % kTensorCoreOutputs;
+            block[fragment_position(k % 16, n)] = first;
+            block[fragment_position(k % 16, n + kTensorCoreOutputs)] =
+                static_cast<__half>(weight - static_cast<float>(first));
+        }
+    }
+    return blocks;
+}
+
 int element_bytes(const Network& net) { return net.precision == Precision::fp16 ? 2 : 4; }
 
-// Places everything that follows the resident part of the image.
+// Places everything that follows the resident part of the image, for rounds of `posterior.round_bags`.
 void map_shared_memory(Network& net) {
-    net.shared_bytes = net.resident_bytes + net.slice_depth * kPanelColumns * element_bytes(net);
+    Shared end = net.resident_bytes + net.slice_depth * kPanelColumns * element_bytes(net);
     const auto take = [&](int count, int bytes_each = 4) {
-        const Shared at = net.shared_bytes;
-        net.shared_bytes += round_up(count * bytes_each, 16);
-        return at;
+        return std::exchange(end, end + round_up(count * bytes_each, 16));
     };
     // Layers alternate between two buffers.
-    for (int parity : {0, 1}) {
+    const auto take_activations = [&](int parity) {
         int stride = 0;
         for (int i = parity; i <= net.encoder_layers; i += 2) stride = std::max(stride, net.layers[i].input.stride);
         const Shared at = take(net.tile_rows * stride, element_bytes(net));
         for (int i = parity; i <= net.encoder_layers; i += 2) net.layers[i].input.at = at;
-    }
-    for (Projection* projection : {&net.instance_logits, &net.scores}) {
-        projection->halves = take(2 * projection->outputs * (net.tile_rows + 1));
-    }
+    };
+    const auto take_bag_rows = [&](int width) {
+        const int stride = (width / kDenseRun | 1) * kDenseRun;
+        return BagRows{take(net.posterior.round_bags * stride), stride};
+    };
+
+    take_activations(net.encoder_layers % 2);  // the hidden values
     net.starts = take(net.tile_rows + 1);
     net.weights = take(net.heads * (net.tile_rows + 1));
     net.logits = take(net.tile_rows * net.classes);
-    net.scratch = take(kTileThreads / 32 * net.scratch_floats);
+
+    const Shared dead_once_logits_are_known = end;
+    take_activations(1 - net.encoder_layers % 2);
+    for (Projection* projection : {&net.instance_logits, &net.scores}) {
+        projection->halves = take(2 * projection->outputs * (net.tile_rows + 1));
+    }
+    net.shared_bytes = std::exchange(end, dead_once_logits_are_known);
+
+    Posterior& posterior = net.posterior;
+    posterior.inputs = take_bag_rows(posterior.hidden_layer.inputs);
+    posterior.hidden = take_bag_rows(posterior.hidden_layer.outputs);
+    posterior.shifts = take_bag_rows(posterior.output_layer.outputs);
+    net.shared_bytes = std::max(net.shared_bytes, end);
 }
 
-// Prefers a tall tile, which keeps every warp busy, to resident matrices.
+// Prefers a tall tile, which keeps every warp busy, to resident matrices, and those to the posterior's long rounds.
 void fit_on_chip(Network& net, int bytes_without_matrices, int bytes_with_matrices) {
     const int limit = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
     for (net.tile_rows = kMostTileRows; net.tile_rows >= kWarpRows; net.tile_rows /= 2) {
         for (int slice_depth : {0, 128, 64, 32}) {
             net.slice_depth = slice_depth;
             net.resident_bytes = slice_depth == 0 ? bytes_with_matrices : bytes_without_matrices;
-            map_shared_memory(net);
-            if (net.shared_bytes <= limit) return;
+            for (int round_bags : {32, 16, 8}) {
+                net.posterior.round_bags = round_bags;
+                map_shared_memory(net);
+                if (net.shared_bytes <= limit) return;
+            }
         }
     }
     throw NotCovered("the model does not fit on chip: it needs " + std::to_string(net.shared_bytes) +
@@ -160,7 +212,10 @@ Network upload_network(const Weights& weights, bool standardize, Precision preci
     net.temperature = weights.temperature;
     net.precision = precision;
     net.encoder_layers = weights.encoder.size();
-    net.scratch_floats = weights.posterior_hidden.inputs + weights.posterior_hidden.outputs + net.classes;
+    Posterior& posterior = net.posterior;
+    posterior.hidden_layer = sizes_of_dense(weights.posterior_hidden);
+    posterior.output_layer = sizes_of_dense(weights.posterior_output);
+    posterior.pooled_width = weights.posterior_hidden.inputs - net.classes;
 
     std::vector<Linear> sources = weights.encoder;
     sources.push_back(interleave(weights.attention_tanh, weights.attention_sigmoid));
@@ -177,7 +232,13 @@ Network upload_network(const Weights& weights, bool standardize, Precision preci
     }
     net.mean = image.append_rows(weights.mean, net.features, net.layers[0].input.depth);
     net.scale = image.append_rows(weights.scale, net.features, net.layers[0].input.depth);
-    net.instance_logits.matrix = append_columns(weights.classifier.weight, net.hidden);
+    if (precision == Precision::fp16) {
+        net.instance_logits.unit = unit_for_halves(weights.classifier);
+        net.instance_logits.matrix = image.append(
+            split_for_tensor_cores(weights.classifier, round_up(net.hidden, kPanelColumns), net.instance_logits.unit));
+    } else {
+        net.instance_logits.matrix = append_columns(weights.classifier.weight, net.hidden);
+    }
     net.scores.matrix = append_columns(with_zeros_between(weights.attention_score.weight), sources.back().outputs);
 
     const int bytes_without_matrices = image.size();
@@ -189,10 +250,12 @@ Network upload_network(const Weights& weights, bool standardize, Precision preci
     fit_on_chip(net, bytes_without_matrices, image.size());
 
     const int classifier_bias = image.append(weights.classifier.bias);
-    const auto append_dense = [&](const Linear& layer) {
-        return std::pair{image.append(transposed(layer)), image.append(layer.bias)};
+    const auto append_dense = [&](const Linear& source, const Dense& layer) {
+        return std::pair{image.append(pack_dense(source, layer)),
+                         image.append_rows(source.bias, source.outputs, layer.outputs)};
     };
-    const auto hidden = append_dense(weights.posterior_hidden), output = append_dense(weights.posterior_output);
+    const auto [hidden_matrix, hidden_bias] = append_dense(weights.posterior_hidden, posterior.hidden_layer);
+    const auto [output_matrix, output_bias] = append_dense(weights.posterior_output, posterior.output_layer);
 
     net.image = memory.reserve(image.size());
     const Stream stream;
@@ -200,13 +263,11 @@ Network upload_network(const Weights& weights, bool standardize, Precision preci
     wait_for(stream);
 
     const auto floats = [&](int at) { return reinterpret_cast<const float*>(net.image + at); };
-    const auto dense = [&](const Linear& layer, std::pair<int, int> at) {
-        return Dense{static_cast<int>(layer.inputs), static_cast<int>(layer.outputs), floats(at.first),
-                     floats(at.second)};
-    };
     net.classifier_bias = floats(classifier_bias);
-    net.posterior_hidden = dense(weights.posterior_hidden, hidden);
-    net.posterior_output = dense(weights.posterior_output, output);
+    posterior.hidden_layer.matrix = floats(hidden_matrix);
+    posterior.hidden_layer.bias = floats(hidden_bias);
+    posterior.output_layer.matrix = floats(output_matrix);
+    posterior.output_layer.bias = floats(output_bias);
     return net;
 }
 

@@ -36,19 +36,37 @@ struct Layer {
     Shared bias;  // float [panels * kPanelColumns]
 };
 
-// A narrow fp32 product with a layer's outputs, taken while they are still in registers. Each of the two
-// warps across a panel sums its own columns, so a result is the sum of two halves.
+// A narrow product with a layer's outputs, taken while they are still in registers. Each of the two warps
+// across a panel sums its own columns, so a result is the sum of two halves.
 struct Projection {
     int outputs;
-    Shared matrix;  // float [outputs, panels * kPanelColumns]
+    Shared matrix;  // float [outputs, panels * kPanelColumns]; but see split_for_tensor_cores() in network.cpp
     Shared halves;  // float [2, outputs, tile_rows + 1]
+    float unit;     // of a split matrix
 };
 
-// An fp32 layer in device memory.
+inline constexpr int kTensorCoreOutputs = 8;
+
+// An fp32 layer in device memory, over a round of bags. Zeros pad both of its sizes to multiples of kDenseRun.
+inline constexpr int kDenseRun = 4;
 struct Dense {
     int inputs, outputs;
-    const float* matrix;  // [inputs, outputs]
+    const float* matrix;  // [inputs / kDenseRun, outputs, kDenseRun]
     const float* bias;
+};
+
+// float [Posterior::round_bags, stride]. An odd number of runs in the stride spreads a column over the banks.
+struct BagRows {
+    Shared at;
+    int stride;
+};
+
+// The posterior takes a tile's bags in rounds. Its rows lie over whatever pooling no longer reads.
+struct Posterior {
+    Dense hidden_layer, output_layer;
+    int pooled_width;  // the inputs that come before the candidates
+    int round_bags;
+    BagRows inputs, hidden, shifts;
 };
 
 struct Network {
@@ -64,7 +82,7 @@ struct Network {
     Projection instance_logits;  // of the last encoder layer
     Projection scores;           // of the gates
     const float* classifier_bias;
-    Dense posterior_hidden, posterior_output;
+    Posterior posterior;
 
     // Shared memory starts with a copy of the image's first `resident_bytes`. Where that leaves out the
     // matrices, they pass through the bytes that follow, `slice_depth` rows of a panel at a time.
@@ -76,8 +94,6 @@ struct Network {
     Shared starts;       // int [tile_rows + 1]: the rows at which a tile's bags start
     Shared weights;      // float [heads, tile_rows + 1]
     Shared logits;       // float [tile_rows, classes]
-    Shared scratch;      // float [warps, scratch_floats], for the posterior
-    int scratch_floats;
     int shared_bytes;
 };
 

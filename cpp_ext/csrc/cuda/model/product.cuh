@@ -88,6 +88,22 @@ struct HalfProduct {
             }
         }
     }
+
+    // Adds the sums, as halves, times four `blocks` of split_for_tensor_cores() in network.cpp. dots[i][j] is for
+    // row(i) and column(j). A lane's sums are just its share of the left operand, so they stay where they are.
+    __device__ void multiply_sums(const uint4* blocks, float (&dots)[kRows][kRun]) const {
+        const auto pair = [&](int i, int j) { return Vector<__half, 2>::pack(sums[i] + j).word(); };
+#pragma unroll
+        for (int j = 0; j < kColumns; j += 4) {
+            const uint4 b = aligned<uint4>(blocks + j / 4 * kWarp + threadIdx.x % kWarp);
+#pragma unroll
+            for (int i = 0; i < kRows; i += 2) {
+                const uint4 a{pair(i, j), pair(i + 1, j), pair(i, j + 2), pair(i + 1, j + 2)};
+                multiply_matrices(dots[i], dots[i + 1], a, b.x, b.y);
+                multiply_matrices(dots[i], dots[i + 1], a, b.z, b.w);
+            }
+        }
+    }
 };
 
 }  // namespace mipl::cuda

@@ -9,6 +9,7 @@ namespace mipl::cuda {
 namespace {
 
 // Up to here, a kernel reads and writes pinned memory across the bus sooner than two copies could start.
+// In a call of several chunks the copies overlap other work, and so cost less than kernels waiting for the bus.
 constexpr size_t kMostMappedBytes = 3 << 19;
 constexpr size_t kBytesWorthAThread = 256 << 10;
 // More cannot draw more from the host's memory.
@@ -73,20 +74,19 @@ void PackedBatch::copy_outputs_from(const std::byte* buffer) const {
     });
 }
 
-bool Stage::is_mapped() const { return chunk_.bytes() <= kMostMappedBytes; }
-
-Batch Stage::send(const Network& network, const Batch& chunk) {
+Batch Stage::send(const Network& network, const Batch& chunk, bool is_whole_call) {
     complete();
     chunk_ = PackedBatch(network, chunk);
     chunk_.copy_inputs_to(pinned_.reserve(chunk_.bytes()));
     busy_ = true;
-    if (is_mapped()) return chunk_.in(pinned_.data());
+    mapped_ = is_whole_call && chunk_.bytes() <= kMostMappedBytes;
+    if (mapped_) return chunk_.in(pinned_.data());
     enqueue_copy(device_.reserve(chunk_.bytes()), pinned_.data(), chunk_.input_bytes(), stream_);
     return chunk_.in(device_.data());
 }
 
 void Stage::fetch() {
-    if (is_mapped()) return;
+    if (mapped_) return;
     const size_t first = chunk_.input_bytes();
     enqueue_copy(pinned_.data() + first, device_.data() + first, chunk_.bytes() - first, stream_);
 }

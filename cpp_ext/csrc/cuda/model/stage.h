@@ -32,7 +32,7 @@ class Stage {
 public:
     // Completes the last chunk and starts sending `chunk`, whose arrays must live until complete(). Returns it
     // as kernels on stream() see it.
-    Batch send(const Network& network, const Batch& chunk);
+    Batch send(const Network& network, const Batch& chunk, bool is_whole_call = false);
     // Enqueues the results' way back.
     void fetch();
     // Waits for the stream, and writes the results into the chunk's arrays.
@@ -44,13 +44,11 @@ public:
     LongBags& long_bags() { return long_bags_; }
 
 private:
-    bool is_mapped() const;
-
     Stream stream_;
     Buffer pinned_{Buffer::Place::pinned}, device_{Buffer::Place::device};
     LongBags long_bags_;
     PackedBatch chunk_;
-    bool busy_ = false;
+    bool busy_ = false, mapped_ = false;
 };
 
 }  // namespace mipl::cuda

@@ -13,6 +13,10 @@ namespace mipl::cuda {
 namespace {
 
 constexpr int kRowsInFlight = 4;
+// From this many values for each bag and head, a team for each piece leaves most of the GPU idle.
+constexpr int64_t kValuesWorthSpreading = 1 << 14;
+// Runs grow until there are about as many as a large GPU holds warps, but stay short, so that the last ends soon.
+constexpr int64_t kSpreadTeams = 4096, kLongestRun = 32;
 
 // The entries of Summary::sums.
 enum Sum { kSumAG, kSumAE, kSumAGE };
@@ -63,6 +67,22 @@ __device__ void differentiate_rows(const PoolBackward& in, const Team& team, con
     }
 }
 
+// The same for `run` rows a team, whichever bags they are in. No row's result depends on who computes it.
+template <class T, int N>
+__global__ void __launch_bounds__(kPoolThreads, kPoolBlocks)
+    differentiate_runs(const PoolBackward in, const PoolPlan plan, int run) {
+    const Team team(plan.lanes);
+    const Assignment own = plan.assign(in);
+    const int64_t end = lesser((own.task + 1) * run, in.instances);
+#pragma unroll 1
+    for (int64_t row = own.task * run; row < end;) {
+        const Piece piece = plan.rest_of_bag(in, team, row, end);
+        if (piece.rows == 0) return;
+        differentiate_rows<T, N>(in, team, piece, own.head);
+        row += piece.rows;
+    }
+}
+
 // The passes over a piece's g and scores.
 class ScoreGradients {
 public:
@@ -81,25 +101,28 @@ public:
 
     __device__ Summary summarize() const {
         if (!standardize_) return {{}, {sum_ag(), 0, 0}};
-        return {Moments::measure(team_, rows_, origin_, scores_),
-                {sum_ag(), team_.sum(rows_, [&](int row) { return a_(row) * e(row); }),
-                 team_.sum(rows_, [&](int row) { return a_(row) * g(row) * e(row); })}};
+        const Moments moments = Moments::measure(team_, rows_, origin_, scores_);
+        return {moments,
+                {sum_ag(), team_.sum(rows_, [&](int row) { return a_(row) * e(moments, row); }),
+                 team_.sum(rows_, [&](int row) { return a_(row) * g(row) * e(moments, row); })}};
     }
 
     // Turns g into grad_scores, given the summary of the whole bag.
     __device__ void finish(const Summary& bag, float temperature) const {
+        const Moments& moments = bag.moments;
         const float covariance = bag.sums[kSumAGE] - bag.sums[kSumAG] * bag.sums[kSumAE];
         // A true division: in a bag of two, the terms below all but cancel.
-        const float slope = covariance / (bag.moments.squares + kVarianceFloor * bag.moments.divisor());
-        const float factor = (standardize_ ? bag.moments.inverse_deviation() : 1) * fast_reciprocal(temperature);
+        const float slope = covariance / (moments.squares + moments.floor() * moments.divisor());
+        const float r = standardize_ ? moments.inverse_deviation() * moments.scale : 1;
+        const float factor = r * fast_reciprocal(temperature);
         team_.for_each(rows_, [&](int row) {
-            const float through_variance = standardize_ ? slope * (e(row) - bag.moments.mean) : 0;
+            const float through_variance = standardize_ ? slope * (e(moments, row) - moments.mean) : 0;
             grad_scores_(row) = factor * (a_(row) * (g(row) - bag.sums[kSumAG]) - through_variance);
         });
     }
 
 private:
-    __device__ float e(int row) const { return scores_(row) - origin_; }
+    __device__ float e(const Moments& moments, int row) const { return moments.distance(scores_(row), origin_); }
     __device__ float g(int row) const { return grad_scores_(row) - centre_; }
     __device__ float sum_ag() const {
         return team_.sum(rows_, [&](int row) { return a_(row) * g(row); });
@@ -115,7 +138,7 @@ private:
 
 template <class T, int N>
 __global__ void __launch_bounds__(kPoolThreads, kPoolBlocks)
-    differentiate_pieces(const PoolBackward in, const PoolPlan plan) {
+    differentiate_pieces(const PoolBackward in, const PoolPlan plan, bool rows_are_done) {
     const Team team(plan.lanes);
     const Assignment own = plan.assign(in);
     plan.for_padding(in, own.task, [&](int64_t row) {
@@ -129,7 +152,7 @@ __global__ void __launch_bounds__(kPoolThreads, kPoolBlocks)
     const Piece piece = plan.piece_of_task(in, team, own.task);
     if (piece.rows == 0) return;
 
-    differentiate_rows<T, N>(in, team, piece, own.head);
+    if (!rows_are_done) differentiate_rows<T, N>(in, team, piece, own.head);
     const ScoreGradients gradients(in, team, piece, own.head);
     const Summary summary = gradients.summarize();
     if (!piece.is_long()) return gradients.finish(summary, plan.temperature_of(in));
@@ -141,8 +164,13 @@ __global__ void __launch_bounds__(kPoolThreads) finish_long_bags(const PoolBackw
     const Assignment own = plan.assign(in);
     const Piece piece = plan.piece_of_slot(in, team, own.task);
     if (piece.count == 0) return;
-    const auto merged = [&](Sum which) { return plan.merge_sum(in, team, own, piece, which); };
-    const Summary bag{plan.merge_moments(in, team, own, piece), {merged(kSumAG), merged(kSumAE), merged(kSumAGE)}};
+    const Moments moments = plan.merge_moments(in, team, own, piece);
+    const auto merged = [&](Sum which) {
+        return plan.merge_sum(in, team, own, piece, [&](const Summary& part) {
+            return part.sums[which] * (which == kSumAG ? 1 : moments.rescaling(part.moments));
+        });
+    };
+    const Summary bag{moments, {merged(kSumAG), merged(kSumAE), merged(kSumAGE)}};
     ScoreGradients(in, team, piece, own.head).finish(bag, plan.temperature_of(in));
 }
 
@@ -150,8 +178,14 @@ __global__ void __launch_bounds__(kPoolThreads) finish_long_bags(const PoolBackw
 
 void pool_backward(const PoolBackward& in, const PoolContext& context, cudaStream_t stream) {
     const PoolPlan plan(in, context, address_bits(in.values, in.grad_pooled, in.grad_values));
+    const bool spread = in.bags > 0 && in.instances * in.width / in.bags >= kValuesWorthSpreading;
     dispatch(in.type, plan.vector, [&]<class T, int N>() {
-        launch(differentiate_pieces<T, N>, plan.grid((plan.slots + in.bags) * in.heads), stream, in, plan);
+        if (spread) {
+            const int64_t even_share = round_up(divide_up(in.instances * in.heads, kSpreadTeams), kRowsInFlight);
+            const int run = static_cast<int>(std::min(even_share, kLongestRun));
+            launch(differentiate_runs<T, N>, plan.grid(divide_up(in.instances, run) * in.heads), stream, in, plan, run);
+        }
+        launch(differentiate_pieces<T, N>, plan.grid((plan.slots + in.bags) * in.heads), stream, in, plan, spread);
     });
     if (plan.may_have_long_bags(in)) launch(finish_long_bags, plan.grid(plan.slots * in.heads), stream, in, plan);
 }

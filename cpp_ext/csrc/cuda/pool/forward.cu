@@ -106,7 +106,8 @@ __global__ void __launch_bounds__(kPoolThreads, kPoolBlocks) merge_pieces(const 
     const Assignment own = plan.assign(in);
     const Piece piece = plan.piece_of_slot(in, team, own.task);
     if (piece.count == 0) return;
-    const float normalizer = fast_reciprocal(plan.merge_sum(in, team, own, piece, 0));
+    const float total = plan.merge_sum(in, team, own, piece, [](const Summary& part) { return part.sums[0]; });
+    const float normalizer = fast_reciprocal(total);
     const auto weights = head_of(in.weights, in, piece, own.head);
     team.for_each(piece.rows, [&](int row) { weights(row) *= normalizer; });
 
@@ -128,6 +129,12 @@ __global__ void __launch_bounds__(kPoolThreads, kPoolBlocks) merge_pieces(const 
 }
 
 }  // namespace
+
+void check_device(int device) {
+    const DeviceScope scope(device);
+    cudaFuncAttributes attributes;
+    check(cudaFuncGetAttributes(&attributes, measure_pieces));
+}
 
 size_t pool_workspace_bytes(int64_t instances, int64_t heads, int64_t width) {
     const int64_t piece_rows = PoolPlan::piece_rows_for(width);

@@ -30,7 +30,7 @@ inline constexpr int kMostPieces = 1024;
 inline constexpr int64_t kLongestRow = UINT32_MAX / sizeof(float);
 
 // What the team of one slot and head leaves in the workspace.
-struct Summary {
+struct alignas(16) Summary {
     Moments moments;
     float sums[3];
 };
@@ -102,10 +102,12 @@ struct PoolPlan : PoolContext {
         return Moments::merge(team, piece.count, piece.bag_rows, [&](int i) { return first[i * in.heads].moments; });
     }
 
+    // The sum of term(summary) over those slots.
+    template <class Term>
     __device__ float merge_sum(const PoolInputs& in, const Team& team, const Assignment& own, const Piece& piece,
-                               int which) const {
+                               Term term) const {
         const Summary* first = &summary(in, own.task - piece.index, own.head);
-        return team.sum(piece.count, [&](int i) { return first[i * in.heads].sums[which]; });
+        return team.sum(piece.count, [&](int i) { return term(first[i * in.heads]); });
     }
 
     __device__ Piece piece_of_slot(const PoolInputs& in, const Team& team, int64_t slot) const {
@@ -131,6 +133,14 @@ struct PoolPlan : PoolContext {
         if (end < begin || end > in.instances || (bag == 0 && begin != 0)) *bad_offsets = 1;
         const Piece piece = whole_bag(in, bag);
         return piece.bag_rows < 2 * piece_rows ? piece : Piece{};
+    }
+
+    // The rows from `row` to `end`, or to the end of their bag if that comes first. Padding gives no rows.
+    __device__ Piece rest_of_bag(const PoolInputs& in, const Team& team, int64_t row, int64_t end) const {
+        Piece piece = whole_bag(in, find_bag(in, team, row));
+        piece.rows = static_cast<int>(clamp(piece.bag_begin + piece.bag_rows, row, end) - row);
+        piece.begin = row;
+        return piece;
     }
 
     // Calls body(row) for each padding row from a slot to the next. Tasks that are bags have none.

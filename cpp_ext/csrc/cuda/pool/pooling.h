@@ -17,6 +17,9 @@ struct PoolContext {
     int64_t first_row = 0;     // subtracted from every offset
 };
 
+// Throws std::runtime_error, with the cause and the remedy, unless the kernels can run on `device`. It runs none.
+void check_device(int device);
+
 // Enough for either direction: at most 17 bytes for each score, whatever the width.
 size_t pool_workspace_bytes(int64_t instances, int64_t heads, int64_t width);
 

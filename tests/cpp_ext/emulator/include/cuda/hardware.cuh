@@ -44,6 +44,7 @@ inline float max_or_nan(float a, float b) { return a != a || a > b ? a : b; }
 inline void prefetch(const void* global) { static_cast<void>(*static_cast<const volatile char*>(global) + 0); }
 
 inline void copy_async(void* shared, const void* global) {
+    emulator::traffic.bytes_to_shared += 16;
     emulator::start_copy(const_cast<uint4*>(&shared_word(shared)), &aligned<uint4>(global), 16);
 }
 
