@@ -71,6 +71,9 @@ def parse_model_file(content: bytes, /) -> _Entries:
     """The entries of a model.mipl, by the C library's reader. Raise ValueError for a file that is not sound."""
 
 def serialise_model_file(entries: _Entries, /) -> bytes: ...
+def synthetic_instances(offsets: list[int], mean: list[float], scale: list[float], seed: int, /) -> bytearray:
+    """Float32 [N, d] for the probes."""
+
 def check_coverage(entries: _Entries, device: str, *, may_widen: bool) -> None:
     """Raise NotCoveredError unless the device's kernels cover this "architecture.*" and "precision".
 

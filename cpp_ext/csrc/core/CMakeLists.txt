@@ -1,2 +1,13 @@
-add_part(mipl_core checks.cpp cores.cpp coverage.cpp entries.cpp linear.cpp model.cpp model_file.cpp thread_pool.cpp weights.cpp)
+add_part(mipl_core
+  checks.cpp
+  cores.cpp
+  coverage.cpp
+  entries.cpp
+  label_sets.cpp
+  linear.cpp
+  model.cpp
+  model_file.cpp
+  probes.cpp
+  thread_pool.cpp
+  weights.cpp)
 target_link_libraries(mipl_core PUBLIC Threads::Threads)

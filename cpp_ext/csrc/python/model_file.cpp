@@ -2,9 +2,11 @@
 #include "core/model_file.h"
 
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "core/coverage.h"
 #include "core/errors.h"
+#include "core/probes.h"
 #include "python/bindings.h"
 #include "python/entries.h"
 
@@ -21,6 +23,12 @@ nb::bytes serialise(const nb::dict& entries) {
     return nb::bytes(content.data(), content.size());
 }
 
+nb::bytearray make_instances(const std::vector<int64_t>& offsets, const std::vector<float>& mean,
+                             const std::vector<float>& scale, uint64_t seed) {
+    const std::vector<float> instances = synthetic_instances(offsets, mean, scale, seed);
+    return nb::bytearray(instances.data(), instances.size() * sizeof(float));
+}
+
 void check(const nb::dict& entries, const std::string& device, bool may_widen) {
     require(device == "cpu" || device == "cuda", "device must be 'cpu' or 'cuda'");
     check_coverage(BorrowedEntries(entries), device == "cpu" ? Device::cpu : Device::cuda, may_widen);
@@ -31,6 +39,7 @@ void check(const nb::dict& entries, const std::string& device, bool may_widen) {
 void bind_model_file(nb::module_& module) {
     module.def("parse_model_file", parse);
     module.def("serialise_model_file", serialise);
+    module.def("synthetic_instances", make_instances);
     module.def("check_coverage", check, "entries"_a, "device"_a, nb::kw_only(), "may_widen"_a);
 }
 

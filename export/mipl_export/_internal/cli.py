@@ -7,32 +7,41 @@ import typer
 
 from mipl_runtime._internal.base import InputError, open_input
 from mipl_runtime._internal.cli import Version, run_command
-from mipl_runtime._internal.model import Precision
+from mipl_runtime._internal.model import FLAT_SUFFIX, Precision
 
 
 def export(
     checkpoint: Annotated[Path, typer.Argument(help="The model.pt that mipl-train wrote.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The engine goes beside it.")] = Path(
-        "model.onnx"
-    ),
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", help="A .onnx file, with any engine beside it, or a .mipl file for C."
+        ),
+    ] = Path("model.onnx"),
     precision: Annotated[Precision, typer.Option(help="Of the encoder; scores and sums stay fp32.")] = "fp32",
     tensorrt: Annotated[
         bool | None, typer.Option(help="Require an engine, or skip it. By default one is built if it can be.")
     ] = None,
     version: Version = False,
 ) -> None:
-    """Export a checkpoint to ONNX and TensorRT, and check the result against PyTorch.
+    """Export a checkpoint to ONNX and TensorRT or for the C library, and check the result against PyTorch.
 
     Example: mipl-export model.pt --precision fp16
     """
     open_input(checkpoint).close()
-    if output.suffix.lower() != ".onnx":
-        raise InputError(f"{output}: the output's name must end in .onnx")
+    suffix = output.suffix.lower()
+    if suffix not in (".onnx", FLAT_SUFFIX):
+        raise InputError(f"{output}: the output's name must end in .onnx or {FLAT_SUFFIX}")
+    if tensorrt and suffix == FLAT_SUFFIX:
+        raise InputError(f"{output}: has no graph to build an engine from: --tensorrt needs a .onnx output")
     if output.resolve() == checkpoint.resolve():
         raise InputError(f"{checkpoint}: is named like an exported model: give the checkpoint, model.pt")
     from mipl_export._internal import export as exporter  # imports torch, which takes seconds
 
-    exporter.export(checkpoint, output, precision, tensorrt)
+    if suffix == FLAT_SUFFIX:
+        exporter.export_flat(checkpoint, output, precision)
+    else:
+        exporter.export(checkpoint, output, precision, tensorrt)
 
 
 def main() -> None:

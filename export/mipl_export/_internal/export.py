@@ -93,6 +93,23 @@ def export(source: Path, output: Path, precision: Precision, tensorrt: bool | No
         warnings.warn(_with_advice("; ".join(failures)), stacklevel=1)
 
 
+def export_flat(source: Path, output: Path, precision: Precision) -> None:
+    """A `model.mipl`. Only our own kernels can run it, so they must cover it and pass."""
+    checkpoint = load_checkpoint(source)
+    with naming(source):
+        model = convert(checkpoint, precision, file_sha256(source)).without_graph()
+        probes, setup = checked_probes(checkpoint), Setup(model, "native", "cpu")
+        try:
+            setup.open()
+            _check(setup, probes)
+        except UnavailableError as error:
+            raise InputError(f"nothing was written: {error}") from None
+    write_file(output, model.to_bytes())
+    say(f"wrote {output} ({precision})")
+    if "cuda" in PRECISIONS[precision].devices:
+        _check_on_gpu(model, probes)
+
+
 def _check_on_cpu(model: ModelFile, probes: Probes) -> None:
     """ONNX Runtime runs the graph itself, so it must pass. Our kernels may be unavailable, but not wrong."""
     _check(Setup(model, "onnxruntime", "cpu"), probes)
@@ -107,7 +124,9 @@ def _check_on_cpu(model: ModelFile, probes: Probes) -> None:
 def _check_on_gpu(model: ModelFile, probes: Probes) -> list[str]:
     """What failed, and why."""
     failures = []
-    for name in ("native", "onnxruntime") if gpu_present() else ():
+    if not gpu_present():
+        return None
+    for name in ("native",) if model.proto is None else ("native", "onnxruntime"):
         try:
             _check(Setup(model, name, "cuda"), probes)
         except ParityError as error:

@@ -26,8 +26,8 @@ _LEGACY_STREAM = 0
 class NotCoveredError(UnavailableError):
     """The kernels do not cover this model, which is no fault of the installation."""
 
-    def __init__(self, cause: object) -> None:
-        super().__init__(f"the native backend does not cover this model ({cause}): use --backend onnxruntime")
+    def __init__(self, cause: object, remedy: str = "use --backend onnxruntime") -> None:
+        super().__init__(f"the native backend does not cover this model ({cause}): {remedy}")
 
 
 def on_gpu(array: Any) -> bool:
@@ -35,7 +35,8 @@ def on_gpu(array: Any) -> bool:
 
 
 def _open_kernels(model: ModelFile, device: str, budget: int) -> Any:
-    _cpu.check_coverage(coverage_entries(model), device, may_widen=False)
+    # An fp16 model with a graph is left to ONNX Runtime on a CPU, but nothing else can run one without.
+    _cpu.check_coverage(coverage_entries(model), device, may_widen=model.proto is None)
     options: dict[str, Any] = {"standardize": model.architecture.standardize, "max_instances": budget}
     if device == "cpu":
         return _cpu.Model(model.weights, **options)
@@ -49,6 +50,8 @@ class NativeBackend:
         try:
             self._kernels = _open_kernels(model, device, budget)
         except errors.NotCoveredError as error:
+            if model.proto is None:
+                raise NotCoveredError(error, "export model.onnx, which other backends can run") from None
             raise NotCoveredError(error) from None
         except ValueError as error:
             raise InputError(f"is damaged: {error}") from None

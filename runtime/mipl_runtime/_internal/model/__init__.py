@@ -4,7 +4,7 @@ from mipl_runtime._internal.model.architecture import IMAGE_SIDE, VARIANCE_FLOOR
 from mipl_runtime._internal.model.budget import default_budget
 from mipl_runtime._internal.model.conformal import calibration_scores, conformal_sets
 from mipl_runtime._internal.model.description import Description
-from mipl_runtime._internal.model.flat_file import coverage_entries
+from mipl_runtime._internal.model.flat_file import FLAT_SUFFIX, coverage_entries
 from mipl_runtime._internal.model.model_file import ModelFile, file_sha256
 from mipl_runtime._internal.model.parity import Difference, measure_parity, tolerance
 from mipl_runtime._internal.model.prediction import (
@@ -35,6 +35,7 @@ from mipl_runtime._internal.model.stored_weights import CONSTANT_PREFIX
 __all__ = [
     "CONSTANT_PREFIX",
     "CUTS",
+    "FLAT_SUFFIX",
     "IMAGE_SIDE",
     "INPUTS",
     "MENDED_ROWS",

@@ -1,4 +1,4 @@
-"""`model.onnx`: one file that holds the graph, the weights, the description and the probes."""
+"""An exported model: its description, weights and probes. `model.onnx` adds the graph, and `model.mipl` has none."""
 
 import base64
 import hashlib
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from mipl_runtime._internal.base import InputError, UnavailableError, first_line, naming, open_input
 from mipl_runtime._internal.model.architecture import Architecture
 from mipl_runtime._internal.model.description import Description
+from mipl_runtime._internal.model.flat_file import FLAT_MAGIC, FLAT_SUFFIX, read_flat, write_flat
 from mipl_runtime._internal.model.probes import Probes, synthetic_instances
 from mipl_runtime._internal.model.schema import CUTS, Weights
 from mipl_runtime._internal.model.stored_weights import read_weights
@@ -43,10 +44,13 @@ class ModelFile(Description):
     @classmethod
     def read(cls, path: Path) -> "ModelFile":
         with open_input(path) as file, naming(path):
-            return cls.from_bytes(file.read())
+            content = file.read()
+            return cls._from_flat(content) if path.suffix.lower() == FLAT_SUFFIX else cls.from_bytes(content)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "ModelFile":
+        if content.startswith(FLAT_MAGIC):
+            return cls._from_flat(content)
         import onnx
 
         if content.startswith(b"PK"):
@@ -58,6 +62,10 @@ class ModelFile(Description):
         except Exception as error:  # protobuf, JSON, base64 and zip each fail in their own way
             cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
             raise InputError(f"is cut off, damaged or not an ONNX model ({cause})") from None
+
+    @classmethod
+    def _from_flat(cls, content: bytes) -> "ModelFile":
+        return cls(**read_flat(content), proto=None, sha256=_sha256(content))
 
     @classmethod
     def _parse(cls, proto: "onnx.ModelProto", content: bytes) -> "ModelFile":
@@ -97,7 +105,13 @@ class ModelFile(Description):
             sha256=_sha256(content),
         )
 
+    def without_graph(self) -> "ModelFile":
+        """As a reader will find it in a `model.mipl`."""
+        return self._from_flat(write_flat(self, self.weights, self.probes))
+
     def to_bytes(self) -> bytes:
+        if self.proto is None:
+            return write_flat(self, self.weights, self.probes)
         import onnx
 
         fields = {
@@ -114,7 +128,7 @@ class ModelFile(Description):
         }
         probes = {name: array for name, array in vars(self.probes).items() if name != "instances"}
         proto = onnx.ModelProto()
-        proto.CopyFrom(self._graph())
+        proto.CopyFrom(self.proto)
         del proto.metadata_props[:]
         proto.metadata_props.add(key=_DESCRIPTION_KEY, value=json.dumps(fields))
         proto.metadata_props.add(key=_PROBES_KEY, value=_encode(probes))

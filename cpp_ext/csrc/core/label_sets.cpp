@@ -1,0 +1,41 @@
+#include "core/label_sets.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/errors.h"
+
+namespace mipl {
+namespace {
+
+// Rounds first, so that 0.9 * 10 is 9 whichever way its last bit falls.
+double ceiling(double value, double precision) { return std::ceil(std::round(value * precision) / precision); }
+
+// The ceil((n + 1) coverage)-th of the n scores.
+double threshold(std::span<const double> calibration, double coverage) {
+    require(coverage > 0 && coverage < 1, "coverage must lie between 0 and 1, such as 0.9");
+    if (calibration.empty()) {
+        throw NotCovered("the model is not calibrated: train it with --calibrate 0.2, and export it again");
+    }
+    const size_t rank = std::max(1.0, ceiling((calibration.size() + 1) * coverage, 1e9));
+    if (rank > calibration.size()) {
+        const int64_t needed = ceiling(coverage / (1 - coverage), 1e6);
+        throw NotCovered("this coverage needs " + std::to_string(needed) + " calibration bags, and the model has " +
+                         std::to_string(calibration.size()));
+    }
+    return calibration[rank - 1];
+}
+
+}  // namespace
+
+void label_sets(std::span<const double> calibration, double coverage, const float* probabilities, int64_t bags,
+                int64_t classes, uint8_t* sets) {
+    const double most = threshold(calibration, coverage);
+    for (int64_t i = 0; i < bags * classes; ++i) {
+        const double probability = probabilities[i];
+        if (!(probability >= 0 && probability <= 1)) throw BagError(i / classes, "has a probability outside 0 to 1");
+        sets[i] = -std::log(std::max(probability, 1e-30)) <= most;
+    }
+}
+
+}  // namespace mipl

@@ -1,0 +1,24 @@
+# libmipl, which needs only CMake and a C++20 compiler. docs/edge.md explains it.
+
+EDGE ?= build/edge
+FUZZ_CASES ?= 200000
+FUZZ_SEED ?= 1
+EDGE_JOBS ?= $(shell nproc 2>/dev/null || echo 2)
+
+# Python's packages supply a CMake only where the machine has none that is new enough.
+HAS_CMAKE := $(shell cmake --version 2>/dev/null | head -1 | grep -E ' (3\.(2[4-9]|[3-9][0-9])|[4-9])\.')
+NEEDS_CMAKE := $(if $(HAS_CMAKE),,$(VENV)/tools.installed)
+CMAKE := $(if $(HAS_CMAKE),,$(RUN) )cmake
+
+.PHONY: edge fuzz
+
+edge: $(NEEDS_CMAKE)
+	$(CMAKE) -S cpp_ext -B build/libmipl -DMIPL_CUDA=$(or $(MIPL_CUDA),OFF) -DCMAKE_INSTALL_LIBDIR=lib
+	$(CMAKE) --build build/libmipl --parallel $(EDGE_JOBS)
+	$(CMAKE) --install build/libmipl --prefix "$(abspath $(EDGE))" --strip
+
+fuzz: $(NEEDS_CMAKE)
+	$(CMAKE) -S cpp_ext -B build/fuzz -DMIPL_TESTS=ON -DMIPL_SANITIZE=ON -DCMAKE_BUILD_TYPE=None
+	$(CMAKE) --build build/fuzz --parallel $(EDGE_JOBS) --target mipl_tests mipl_fuzz
+	build/fuzz/tests/mipl_tests tests/fixtures/v2/*.mipl
+	build/fuzz/tests/mipl_fuzz $(FUZZ_SEED) $(FUZZ_CASES) tests/fixtures/v2/*.mipl
