@@ -73,6 +73,8 @@ if __name__ == "__main__":
     with joined_ranks(with_gpus=sys.argv[2] == "cuda") as place:
         bags = make_bags(8)
         device = Routes(sys.argv[2], [(bags, resolve_settings(bags))], place).current.device
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
         found = {case: first_steps(case, device, place) for case in CASES} | with_noise(device, place)
         try:
             place.check_alike(bags="same", settings=place.own)

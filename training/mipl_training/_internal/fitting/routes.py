@@ -1,9 +1,10 @@
 """The ways to train, from the quickest down, and the first of them that proves sound on this machine."""
 
+import gc
 import itertools
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -20,6 +21,7 @@ from mipl_training._internal.steps import ALONE, Ranks
 
 _Result = TypeVar("_Result")
 
+_CHECK_SECONDS = 300  # nearly all of a sound check's time goes to loading torch and CUDA
 _REPORT = "report this with `make gpu-report`"
 
 
@@ -30,8 +32,13 @@ class Route(NamedTuple):
     pooling: Pooling | None = None  # on a GPU, for a method that pools
     captured: bool = False
 
-    def in_use(self) -> AbstractContextManager[None]:
-        return force_pooling(self.pooling) if self.pooling else nullcontext()
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        if self.device != CPU:
+            # No sooner: this takes the GPU, which a cluster may give to only one process at a time.
+            torch.cuda.set_device(self.device)
+        with force_pooling(self.pooling) if self.pooling else nullcontext():
+            yield
 
 
 class PassedOver(NamedTuple):
@@ -79,6 +86,7 @@ class Routes:
                 )
             warnings.warn(f"leaving {self.current.wording}, because {reason}", stacklevel=1)
             self.passed_over.append(PassedOver(self.current, reason))
+            _free_gpu_memory()
             self._step_down()
 
     def where(self) -> str:
@@ -140,10 +148,10 @@ class Routes:
     def _fault(self, route: Route) -> str | None:
         if route.pooling == "kernels" and (obstacle := kernel_obstacle(route.device)):
             return obstacle
-        cases = [deciding_settings(settings) for _, settings in self._runs]
-        for key, chosen in {repr(case): case for case in cases}.items():
+        for chosen in (deciding_settings(settings) for _, settings in self._runs):
             arguments = route.device, route.pooling, route.captured, chosen
-            if failure := verdict(check_training, *arguments, key=f"{route.name} {route.device} {key}"):
+            key = f"{route.name} {route.device} {chosen}"
+            if failure := verdict(check_training, *arguments, key=key, seconds=_CHECK_SECONDS):
                 return f"its check failed ({failure}): {_REPORT}"
         return None
 
@@ -151,12 +159,17 @@ class Routes:
 def _own_gpu(ranks: Ranks) -> tuple[torch.device, str | None]:
     """This process's GPU, and why torch cannot use it."""
     try:
-        if ranks.size > 1:
-            torch.cuda.set_device(ranks.own_on_node)
-        device = torch.device("cuda", torch.cuda.current_device())
+        device = torch.device("cuda", ranks.own_on_node if ranks.size > 1 else torch.cuda.current_device())
         return device, build_obstacle(device)
     except Exception as error:  # a GPU that is counted may still be busy, or lost
         return CPU, f"torch cannot start CUDA ({first_line(error)}): check nvidia-smi"
+
+
+def _free_gpu_memory() -> None:
+    """That of a failed run, which the next route's check may need."""
+    gc.collect()
+    with suppress(RuntimeError):  # from a context that the failure has poisoned
+        torch.cuda.empty_cache()
 
 
 def _first_reason(by_rank: list[str | None]) -> str | None:
