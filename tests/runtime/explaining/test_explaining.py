@@ -195,7 +195,7 @@ def test_each_bag_without_its_picture_is_named_with_the_reason(checkpoint, comma
     finished = command("mipl-infer", "cohort", "--explain", "--slides", "slides")
     assert (len(finished.out.splitlines()), "wrote 4 heat maps" in finished.err) == (7, True)
     causes = {
-        "absent": "has no slide named 'absent'",
+        "absent": "slides has no slide of that name",
         "far": "lie outside slides/far.tif",
         "odd": "has coords of shape [4, 2] for 6 instances",
         "one": "all the instances lie in one place",

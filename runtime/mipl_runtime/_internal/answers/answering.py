@@ -87,7 +87,8 @@ def deciding_attention(prediction: Prediction, sizes: Indices) -> Floats:
     attention = prediction.attention
     assert attention is not None
     heads = np.minimum(prediction.labels, attention.shape[1] - 1)
-    return attention[np.arange(len(attention)), np.repeat(heads, sizes)]
+    weights: Floats = attention[np.arange(len(attention)), np.repeat(heads, sizes)]
+    return weights
 
 
 def join_answers(parts: Sequence[Answers]) -> Answers:

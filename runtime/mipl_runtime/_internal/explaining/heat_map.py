@@ -25,13 +25,13 @@ _TOP_TILES = 6
 # One scale for every bag, so that maps compare: 1 is the weight of even attention.
 COLOURS = ScalarMappable(LogNorm(0.1, 10, clip=True), colormaps["coolwarm"])
 
-_PANEL_PIXELS = 900
+_PANEL_PIXELS = 800
 _PANEL_INCHES = 5.5
 _TILE_PIXELS = 224
 _TILE_INCHES = 1.6
 _MARGIN = 0.04
 _SHOWN_WHOLE = 4096  # pixels along a side; a larger slide is cropped to its tiles
-_OPACITY = 0.55
+_OPACITY = 0.5
 _MOST_ABREAST = 3
 
 
@@ -78,7 +78,8 @@ def draw_heat_map(file: BinaryIO, title: str, panels: Sequence[Panel], classes: 
     figure.suptitle(printable(title), parse_math=False, fontsize=11)
     maps: Figure | SubFigure = figure
     if top:
-        maps, gallery = figure.subfigures(1, 2, width_ratios=widths).flat
+        grid = figure.add_gridspec(1, 2, width_ratios=widths)
+        maps, gallery = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
         _draw_top_tiles(gallery, top, classes)
     for place, panel in enumerate(panels, 1):
         axes = maps.add_subplot(rows, columns, place)
@@ -87,18 +88,13 @@ def draw_heat_map(file: BinaryIO, title: str, panels: Sequence[Panel], classes: 
     maps.colorbar(COLOURS, ax=maps.axes, label=label, extend="both", format="%g", shrink=0.8, aspect=30)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a letter that the font lacks is drawn as a box
-        figure.savefig(file, format="png", dpi=130)
+        figure.savefig(file, format="png", dpi=160, pil_kwargs={"compress_level": 3})
 
 
 def _draw_panel(axes: Axes, panel: Panel, marked: dict[int, int]) -> None:
     (left, top), (right, bottom), squares = panel.corner, panel.corner + panel.size, panel.squares
     extent = (left, right, bottom, top)
-    if panel.tissue is not None:
-        axes.imshow(panel.tissue, extent=extent)
-    opacity = 1 if panel.tissue is None else _OPACITY
-    axes.imshow(
-        panel.attention, COLOURS.cmap, COLOURS.norm, interpolation="nearest", extent=extent, alpha=opacity
-    )
+    axes.imshow(_blended(panel), extent=extent, interpolation="nearest")
     for rank, tile in marked.items():
         x, y = squares.corners[tile]
         axes.add_patch(Rectangle((x, y), squares.side, squares.side, fill=False, linewidth=1))
@@ -107,6 +103,19 @@ def _draw_panel(axes: Axes, panel: Panel, marked: dict[int, int]) -> None:
     axes.set_title(printable(squares.slide)[:70], parse_math=False, fontsize=8)
     axes.set_xlabel("micrometres" if squares.unit == "um" else "pixels", fontsize=7)
     axes.tick_params(labelsize=7)
+
+
+def _blended(panel: Panel) -> NDArray[np.uint8]:
+    """[height, width, 3]: the map over its tissue, or over white."""
+    covered = np.isfinite(panel.attention)
+    colours = COLOURS.to_rgba(panel.attention[covered], bytes=True)[:, :3]
+    if panel.tissue is None:
+        pixels = np.full((*covered.shape, 3), 255, np.uint8)
+        pixels[covered] = colours
+    else:
+        pixels = np.array(panel.tissue)
+        pixels[covered] = _OPACITY * colours + (1 - _OPACITY) * pixels[covered]
+    return pixels
 
 
 def _draw_top_tiles(gallery: SubFigure, top: Sequence[tuple[Panel, int]], classes: Sequence[str]) -> None:

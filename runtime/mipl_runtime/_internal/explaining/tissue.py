@@ -1,15 +1,15 @@
 """Slides and plain images: finding a bag's, and reading parts of it through OpenSlide."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from mipl_runtime._internal.base import InputError, first_line, needing
+from mipl_runtime._internal.readers import Matcher
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -20,7 +20,7 @@ _BLOCK = 2048  # pixels along a side that are read at once
 
 
 class SlideFolder:
-    """The slides and images at any depth of a folder, but for those in `without`, by the names that bags give them."""
+    """The slides and images at any depth of a folder, but for our own pictures in `without`."""
 
     def __init__(self, folder: Path, without: Path) -> None:
         with needing("cohort"):
@@ -28,28 +28,19 @@ class SlideFolder:
         if not folder.is_dir():
             raise InputError(f"{folder}: is not a folder: give --slides the folder that holds the slides")
         self._folder = folder
-        self._exact: defaultdict[str, set[Path]] = defaultdict(set)
-        self._loose: defaultdict[str, set[Path]] = defaultdict(set)
-        left_out = (
+        own = (
             set() if folder.resolve().is_relative_to(without.resolve()) else set(without.resolve().rglob("*"))
         )
-        for path in folder.rglob("[!.]*"):
-            if path.suffix.lower() in _SLIDES + _IMAGES and path.is_file() and path.resolve() not in left_out:
-                within = path.relative_to(folder)
-                for name in (within.as_posix(), within.with_suffix("").as_posix()):
-                    self._exact[name].add(path)
-                # A TCGA slide is barcode.UUID.svs, and an OME-TIFF is name.ome.tif.
-                for name in (path.name, path.stem, Path(path.stem).stem):
-                    self._loose[name.casefold()].add(path)
-        if not self._exact:
+        files = (path for path in folder.rglob("[!.]*") if path.suffix.lower() in _SLIDES + _IMAGES)
+        names = [path.relative_to(folder).as_posix() for path in files if path.resolve() not in own]
+        if not names:
             raise InputError(f"{folder}: holds no slides or images, such as .svs, .ndpi, .tif or .png files")
+        self._matcher = Matcher(sorted(names))
 
     def find(self, name: str) -> Path:
-        last = PurePosixPath(name).name
-        same_stem = {path for path in self._loose.get(last.casefold(), ()) if last in (path.name, path.stem)}
-        found = sorted(self._exact.get(name) or same_stem or self._loose.get(last.casefold(), ()))
+        found = [self._folder / meaning for meaning in self._matcher.meanings(name)]
         if not found:
-            raise InputError(f"{self._folder} has no slide named {last!r}")
+            raise InputError(f"{self._folder} has no slide of that name")
         if found[1:]:
             raise InputError(f"its slide could be {found[0]} or {found[1]}")
         return found[0]

@@ -2,7 +2,7 @@ from .images import find_images, generate_bags, holds_images, locate_images, rea
 from .labelling import Entry, Sheet, label_bags
 from .layouts import list_bag_files
 from .mat import read_variables
-from .matching import match_ids
+from .matching import Matcher
 from .names import require_column, warn_of
 from .npz import read_arrays
 from .options import PublishedSplit, Reading
@@ -14,6 +14,7 @@ from .tables import as_features, read_text_table
 
 __all__ = [
     "Entry",
+    "Matcher",
     "Problems",
     "PublishedSplit",
     "Reading",
@@ -29,7 +30,6 @@ __all__ = [
     "label_bags",
     "list_bag_files",
     "locate_images",
-    "match_ids",
     "no_bags",
     "pack",
     "read_arrays",

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from mipl_runtime._internal.base import InputError
 from mipl_runtime._internal.readers.names import clean
@@ -54,13 +54,6 @@ class Matcher:
         if found[1:]:
             raise InputError(f"{text!r} could be {found[0]} or {found[1]}: give its whole name")
         return found[0] if found else None
-
-
-def match_ids(names: Iterable[str], ids: Sequence[str]) -> dict[str, str]:
-    """For each of `names` that means exactly one of `ids`, that id."""
-    matcher = Matcher(ids)
-    meanings = {name: matcher.meanings(clean(name)) for name in names}
-    return {name: found[0] for name, found in meanings.items() if len(found) == 1}
 
 
 def _forms(name: str) -> list[str]:

@@ -65,7 +65,8 @@ def log_likelihoods(probabilities: Floats, candidates: Mask) -> Doubles:
 
 
 def among_candidates(probabilities: Floats, candidates: Mask) -> Mask:
-    return candidates[np.arange(len(candidates)), probabilities.argmax(axis=1)]
+    among: Mask = candidates[np.arange(len(candidates)), probabilities.argmax(axis=1)]
+    return among
 
 
 def reliability(probabilities: Floats, labels: Indices) -> Doubles:
