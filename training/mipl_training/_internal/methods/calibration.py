@@ -13,6 +13,7 @@ from mipl_training._internal.datasets import draw_split
 
 _LOG_TEMPERATURE_PRIOR = 0.5  # its standard deviation, which matters only when few withheld bags are wrong
 _STRAY = 0.005  # the share of bags presumed to defy any model, so that no single one sets the temperature
+_PART_VALUES = 1 << 17  # of the logits, so that a part stays in the cache for every temperature
 
 
 def draw_withheld(bags: Bags, share: float, seed: int) -> Indices:
@@ -26,12 +27,13 @@ def fit_temperature(logits: Tensor, support: Tensor) -> Tensor:
 
     `support` [B, k] is the log likelihood of what is known of each bag's label, for each class that it may be.
     """
-
-    def log_probability(log_temperature: Tensor) -> Tensor:
-        probabilities = (logits / log_temperature.exp()).softmax(dim=1).nan_to_num()
-        hedged = (1 - _STRAY) * probabilities + _STRAY / logits.shape[1]
-        prior = -((log_temperature / _LOG_TEMPERATURE_PRIOR) ** 2) / 2
-        return (hedged.log() + support).logsumexp(dim=1).sum() + prior
-
     grid = torch.linspace(-math.log(8), math.log(8), 201, device=logits.device)
-    return grid[torch.stack([log_probability(point) for point in grid]).argmax()].exp()
+    log_probabilities = -((grid / _LOG_TEMPERATURE_PRIOR) ** 2) / 2
+    class_count = logits.shape[1]
+    rows = max(1, _PART_VALUES // class_count)
+    for part, part_support in zip(logits.split(rows), support.split(rows), strict=True):
+        shares = part_support.float().softmax(dim=1)  # which drops a factor that no temperature changes
+        for point, temperature in enumerate(grid.exp()):
+            explained = ((part / temperature).softmax(dim=1) * shares).sum(dim=1).nan_to_num()
+            log_probabilities[point] += ((1 - _STRAY) * explained + _STRAY / class_count).log().sum()
+    return grid[log_probabilities.argmax()].exp()
