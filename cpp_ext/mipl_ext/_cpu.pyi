@@ -1,6 +1,6 @@
 """The CPU kernels. The pooling functions trust their addresses: only `mipl_ext.ops` may call them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -113,3 +113,22 @@ class Model:
         /,
     ) -> _HostResults:
         """As `predict`, for one bag of `rows` instances. `read(first_row, count)` may be asked for each twice."""
+
+class Novelty:
+    """As csrc/core/novelty.h. Its `arrays` are named without "novelty.", and instances must be finite."""
+
+    UNFAMILIAR: float
+    DIRECTIONS: int
+    CLUSTERS: int
+    MEASURES: int
+    REACH: int  # that measure's position
+
+    def __init__(self, arrays: dict[str, NDArray[Any]], /) -> None: ...
+    def measure(self, instances: NDArray[np.float32], offsets: NDArray[np.int64], /) -> NDArray[np.float32]:
+        """[B, MEASURES]."""
+
+    def measure_pieces(self, pieces: Iterable[NDArray[np.float32]], /) -> NDArray[np.float32]:
+        """[1, MEASURES], for one bag."""
+
+    def quantiles(self, measures: NDArray[np.float32], /) -> NDArray[np.float32]:
+        """[B], each bag's novelty."""

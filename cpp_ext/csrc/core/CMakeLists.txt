@@ -7,6 +7,7 @@ add_part(mipl_core
   linear.cpp
   model.cpp
   model_file.cpp
+  novelty.cpp
   probes.cpp
   thread_pool.cpp
   weights.cpp)

@@ -5,7 +5,8 @@
 
 namespace mipl {
 void bind_model_file(nanobind::module_& module);
-}
+void bind_novelty(nanobind::module_& module);
+}  // namespace mipl
 
 namespace mipl::cpu {
 void bind_pooling(nanobind::module_& module);

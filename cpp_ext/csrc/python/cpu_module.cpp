@@ -50,6 +50,7 @@ NB_MODULE(_cpu, module) {
 
     bind_pooling(module);
     mipl::bind_model_file(module);
+    mipl::bind_novelty(module);
     mipl::bind_results_and_errors(module);
 
     nb::class_<Model>(module, "Model")

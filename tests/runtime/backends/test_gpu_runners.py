@@ -2,9 +2,7 @@
 
 import gc
 import inspect
-import os
 import shutil
-import sys
 import weakref
 
 import numpy as np
@@ -144,12 +142,7 @@ def test_onnxruntime_may_not_fall_back_to_the_cpu(fake_gpu, path):
         Classifier.load(path, backend="onnxruntime", device="cuda")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs an affinity mask")
-@pytest.mark.parametrize(
-    ("setting", "threads"), [(None, 0), ("1", 1), ("3,2", 3), ("64", 4), ("", 0), ("-2", 0), ("many", 0)]
-)
-def test_onnxruntime_honours_omp_num_threads(fake_gpu, path, monkeypatch, setting, threads):
-    """0 leaves the choice to ONNX Runtime."""
+def test_onnxruntime_takes_as_many_threads_as_our_kernels(fake_gpu, path, monkeypatch):
     asked, open_session = set(), fake_gpu.ort.InferenceSession
 
     def record(graph, settings, *rest, **options):
@@ -157,9 +150,6 @@ def test_onnxruntime_honours_omp_num_threads(fake_gpu, path, monkeypatch, settin
         return open_session(graph, settings, *rest, **options)
 
     fake_gpu.ort.InferenceSession = record
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 4, 6})
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    if setting is not None:
-        monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    monkeypatch.setattr("mipl_ext._cpu.available_threads", lambda: 3)
     Classifier.load(path, backend="onnxruntime", device="cpu")
-    assert asked == {threads}
+    assert asked == {3}

@@ -5,7 +5,7 @@ from mipl_runtime._internal.backends.classifier import Classifier
 from mipl_runtime._internal.backends.cuda import driver_advice, gpu_present
 from mipl_runtime._internal.backends.doctor import doctor_report
 from mipl_runtime._internal.backends.engine import NotInstalledError, require_tensorrt
-from mipl_runtime._internal.backends.from_disk import CHUNK_VALUES, predict_from_files
+from mipl_runtime._internal.backends.from_disk import CHUNK_VALUES, predict_bags
 from mipl_runtime._internal.backends.onnxruntime import library
 from mipl_runtime._internal.backends.opening import Setup
 from mipl_runtime._internal.backends.selection import PREFERENCE, BackendName, DeviceName
@@ -24,7 +24,7 @@ __all__ = [
     "gpu_present",
     "library",
     "make_engine",
-    "predict_from_files",
+    "predict_bags",
     "require_tensorrt",
     "run_safely",
 ]

@@ -1,15 +1,15 @@
 """The public way to run an exported model."""
 
-from functools import cache, partial
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from mipl_runtime._internal.backends.from_disk import predict_from_files
+from mipl_runtime._internal.backends.from_disk import predict_bags
 from mipl_runtime._internal.backends.selection import check_choices, select
-from mipl_runtime._internal.bags import FileRows
 from mipl_runtime._internal.base import Mask, StrPath, naming
-from mipl_runtime._internal.model import ModelFile, Prediction, conformal_sets
+from mipl_runtime._internal.model import ModelFile, Novelty, Prediction, conformal_sets, has_novelty
 
 
 class Classifier:
@@ -22,12 +22,8 @@ class Classifier:
         self, model: ModelFile, path: Path, backend: str, device: str, max_instances: int | None
     ) -> None:
         engine = path.absolute().with_suffix(".engine")
-        open_named = partial(select, model, device=device, budget=max_instances, engine=engine)
         with naming(path):
-            selection = open_named(backend)
-        # The native backend takes a bag whole, so under "auto" another streams those too large to read at once.
-        whole = backend == "auto" and "native" in selection.names.values()
-        streaming = partial(open_named, "onnxruntime") if whole else lambda: selection
+            selection = select(model, backend, device, max_instances, engine)
         self._arguments = (model, path.absolute(), backend, device, max_instances)
         self.classes: tuple[str, ...] = model.classes
         self.width: int = model.architecture.width
@@ -35,9 +31,10 @@ class Classifier:
         self.checkpoint_sha256: str = model.checkpoint_sha256
         self.generator: str | None = model.generator
         self.extractor: str | None = model.extractor
+        self.has_novelty: bool = has_novelty(model.arrays)
         self.backends: dict[str, str] = selection.names  # by device, such as {"cpu": "native"}
         self._predict = selection.backend.predict
-        self._streaming = cache(streaming)
+        self._arrays = model.arrays
         self._calibration = model.calibration
 
     @classmethod
@@ -64,21 +61,23 @@ class Classifier:
         *,
         candidates: ArrayLike | None = None,
         attention: bool = False,
+        novelty: bool = False,
     ) -> Prediction:
         """Classify the bags `instances[offsets[i]:offsets[i + 1]]`. Bad input raises `InputError`.
 
         `instances` is [N, width] and `offsets` is [B + 1]. With `candidates` [B, k], flags in the order of
-        `classes`, the result has a posterior. Contiguous float32 instances are used without a copy.
+        `classes`, the result has a posterior. With `novelty`, it tells how unlike the training bags each is.
+        Contiguous float32 instances are used without a copy.
         """
-        if type(instances) is FileRows:
-            return predict_from_files(self._predict, self._stream, instances, offsets, candidates, attention)
-        return self._predict(instances, offsets, candidates, attention)
+        if type(instances) is np.ndarray and not novelty:  # the usual call, which may take only microseconds
+            return self._predict(instances, offsets, candidates, attention)
+        scorer = self._novelty if novelty else None
+        return predict_bags(self._predict, instances, offsets, candidates, attention, scorer)
 
     def label_sets(self, probabilities: ArrayLike, coverage: float) -> Mask:
         """[B, k] flags: sets that hold the true class for at least `coverage` of bags like the calibration bags."""
         return conformal_sets(probabilities, self._calibration, coverage)
 
-    def _stream(
-        self, rows: FileRows, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
-    ) -> Prediction:
-        return self._streaming().backend.predict(rows, offsets, candidates, attention)
+    @cached_property
+    def _novelty(self) -> Novelty:
+        return Novelty(self._arrays)

@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import Any
 from weakref import WeakSet
 
+from mipl_ext import _cpu
 from mipl_runtime._internal.backends.pipeline import Bindings, Pipeline
 from mipl_runtime._internal.base import Tensors, UnavailableError, first_line
 from mipl_runtime._internal.model import ModelFile
@@ -28,20 +29,12 @@ def library() -> Any:
     return onnxruntime
 
 
-def _thread_count() -> int:
-    """OMP_NUM_THREADS, which ONNX Runtime does not read, within this process's cores. With 0, it chooses."""
-    first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-    try:
-        requested = max(0, int(first))
-    except ValueError:
-        return 0
-    return min(requested, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
-
-
 def _open_session(graph: bytes, provider: str, options: dict[str, str]) -> Any:
     settings = library().SessionOptions()
     settings.log_severity_level = 4  # failures arrive as exceptions, and are reported once
-    settings.intra_op_num_threads = _thread_count()
+    settings.intra_op_num_threads = (
+        _cpu.available_threads()
+    )  # by itself it reads no quota and no OMP_NUM_THREADS
     try:
         # Left to itself, ONNX Runtime answers any trouble with CUDA by running on the CPU.
         session = library().InferenceSession(graph, settings, [(provider, options)], enable_fallback=0)

@@ -6,6 +6,7 @@ from mipl_runtime._internal.model.conformal import calibration_scores, conformal
 from mipl_runtime._internal.model.description import Description
 from mipl_runtime._internal.model.flat_file import FLAT_SUFFIX, coverage_entries
 from mipl_runtime._internal.model.model_file import ModelFile, file_sha256
+from mipl_runtime._internal.model.novelty import NOVELTY_PREFIX, Novelty, has_novelty
 from mipl_runtime._internal.model.parity import Difference, measure_parity, tolerance
 from mipl_runtime._internal.model.prediction import (
     OVERFLOWS,
@@ -39,6 +40,7 @@ __all__ = [
     "IMAGE_SIDE",
     "INPUTS",
     "MENDED_ROWS",
+    "NOVELTY_PREFIX",
     "OUTPUTS",
     "OVERFLOWS",
     "PRECISIONS",
@@ -52,6 +54,7 @@ __all__ = [
     "Heads",
     "Layer",
     "ModelFile",
+    "Novelty",
     "Precision",
     "Prediction",
     "Probes",
@@ -65,6 +68,7 @@ __all__ = [
     "dense_layers",
     "describe_precision",
     "file_sha256",
+    "has_novelty",
     "join_predictions",
     "measure_parity",
     "synthetic_instances",

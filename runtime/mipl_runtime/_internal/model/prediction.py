@@ -1,13 +1,14 @@
 """What `predict` returns, and what a backend is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mipl_runtime._internal.base import BagError, Floats, Indices
+from mipl_ext import _cpu
+from mipl_runtime._internal.base import BagError, Floats, Indices, Mask
 
 OVERFLOWS = "overflows the model: its features are far outside the range that it was trained on"
 
@@ -23,6 +24,12 @@ class Prediction:
     attention: Floats | None  # [N, H], if asked for; each bag's weights sum to one in each head
     backend: str  # what ran this call
     device: str
+    novelty: Floats | None = None  # [B], if asked for: the share of familiar bags that are less strange
+
+    @property
+    def unfamiliar(self) -> Mask | None:
+        """[B], the bags whose novelty is so high that their answers should not be trusted."""
+        return None if self.novelty is None else self.novelty > _cpu.Novelty.UNFAMILIAR
 
 
 class Backend(Protocol):
@@ -47,6 +54,4 @@ def join_predictions(parts: Sequence[Prediction]) -> Prediction:
             return " and ".join(dict.fromkeys(word for value in values for word in value.split(" and ")))
         return values[0] if values[0] is None or len(values) == 1 else np.concatenate(values)
 
-    return Prediction(
-        *map(joined, ("probabilities", "labels", "posterior", "attention", "backend", "device"))
-    )
+    return Prediction(*(joined(field.name) for field in fields(Prediction)))

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from mipl_runtime._internal.backends import predict_from_files
-from mipl_runtime._internal.bags import Bags, FileRows
+from mipl_runtime._internal.backends import predict_bags
+from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.base import (
     Floats,
     InputError,
@@ -22,8 +22,9 @@ from mipl_runtime._internal.base import (
     open_input,
     write_file,
 )
-from mipl_runtime._internal.model import Architecture, Prediction, check_finite
+from mipl_runtime._internal.model import Architecture, Novelty, Prediction, check_finite
 from mipl_training._internal.fitting.devices import repeatable
+from mipl_training._internal.fitting.familiar import describe_familiar
 from mipl_training._internal.methods import AttentionModel, Model, build_model, settings_of, settings_type
 from mipl_training._internal.steps import in_chunks
 
@@ -49,11 +50,11 @@ class Checkpoint:
         *,
         candidates: ArrayLike | None = None,
         attention: bool = False,
+        novelty: bool = False,
     ) -> Prediction:
         """As `mipl_runtime.Classifier.predict`, computed by the modules that were trained."""
-        if isinstance(instances, FileRows):
-            return predict_from_files(self._predict, self._predict, instances, offsets, candidates, attention)
-        return self._predict(instances, offsets, candidates, attention)
+        scorer = Novelty(self.arrays) if novelty else None
+        return predict_bags(self._predict, instances, offsets, candidates, attention, scorer)
 
     @torch.no_grad()
     def _predict(
@@ -107,7 +108,8 @@ class Checkpoint:
 
 def finished_checkpoint(model: Model, training: Bags) -> Checkpoint:
     """A trained model, with all that it keeps of its training bags."""
-    return Checkpoint(model, training.class_names(), training.generator, training.extractor)
+    arrays = describe_familiar(training)
+    return Checkpoint(model, training.class_names(), training.generator, training.extractor, arrays=arrays)
 
 
 def load_checkpoint(path: StrPath) -> Checkpoint:

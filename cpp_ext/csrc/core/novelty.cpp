@@ -1,0 +1,230 @@
+#include "core/novelty.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "core/thread_pool.h"
+
+// The loader picks the clone that the CPU can run.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define MIPL_WITH_AVX2_CLONE __attribute__((target_clones("default", "arch=x86-64-v3")))
+#else
+#define MIPL_WITH_AVX2_CLONE
+#endif
+
+namespace mipl {
+namespace {
+
+constexpr int kLanes = 8;
+constexpr int kDirections = Novelty::kDirections;
+constexpr int kClusters = Novelty::kClusters;
+static_assert(kDirections == kLanes && kClusters % kLanes == 0);
+constexpr int64_t kValuesPerTask = 1 << 15;
+constexpr float kLeastEnergy = 0.01f;  // keeps a feature that lies at its mean from outweighing the rest
+
+using Lanes = float __attribute__((vector_size(kLanes * sizeof(float)), aligned(alignof(float)), may_alias));
+
+// The rows of one block, each of kLanes floats. Lanes beyond the last feature are zero.
+enum BlockRow { kMean, kScale, kNeverNegative, kNeverZero, kPerLow, kPerHigh, kFirstDirection };
+constexpr int kBlockRows = kFirstDirection + kDirections;
+
+int64_t block_count(int64_t features) { return (features + kLanes - 1) / kLanes; }
+
+[[gnu::always_inline]] inline float sum(const Lanes& x) {
+    return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
+}
+
+// Adds neighbouring lanes: a's sums fill the first half of each group of four, and b's the second.
+[[gnu::always_inline]] inline void add_pairs(const Lanes& a, const Lanes& b, Lanes& sums) {
+    sums = Lanes{a[0], a[2], b[0], b[2], a[4], a[6], b[4], b[6]} +
+           Lanes{a[1], a[3], b[1], b[3], a[5], a[7], b[5], b[7]};
+}
+
+// Lane i of `sums` gets the sum of x[i].
+[[gnu::always_inline]] inline void sum_each(const Lanes (&x)[kLanes], Lanes& sums) {
+    Lanes pairs[4], a, b;
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) add_pairs(x[2 * i], x[2 * i + 1], pairs[i]);
+    add_pairs(pairs[0], pairs[1], a);
+    add_pairs(pairs[2], pairs[3], b);
+    sums = Lanes{a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]} +
+           Lanes{a[4], a[5], a[6], a[7], b[4], b[5], b[6], b[7]};
+}
+
+// The least squared Mahalanobis distance, with its penalty. A lane holds a cluster.
+[[gnu::always_inline]] inline float nearest_cluster(const Lanes& along, const float* clusters) {
+    constexpr int kGroups = kClusters / kLanes;
+    const auto* whitening = reinterpret_cast<const Lanes*>(clusters);
+    const Lanes* penalties = whitening + kDirections * (kDirections + 1) * kGroups;
+    Lanes least = Lanes{} + std::numeric_limits<float>::infinity();
+    for (int group = 0; group < kGroups; ++group) {
+        Lanes distance = penalties[group];
+#pragma GCC unroll 8
+        for (int output = 0; output < kDirections; ++output) {
+            const Lanes* row = whitening + output * (kDirections + 1) * kGroups + group;
+            Lanes whitened = row[kDirections * kGroups];
+#pragma GCC unroll 8
+            for (int input = 0; input <= output; ++input) whitened += row[input * kGroups] * along[input];
+            distance += whitened * whitened;
+        }
+        least = distance < least ? distance : least;
+    }
+    Lanes other{least[4], least[5], least[6], least[7], least[0], least[1], least[2], least[3]};
+    least = other < least ? other : least;
+    return std::min(std::min(least[0], least[1]), std::min(least[2], least[3]));
+}
+
+MIPL_WITH_AVX2_CLONE void add_rows(Novelty::Tally& tally, const float* instances, int64_t rows, int64_t features,
+                                   const float* blocks, const float* clusters) {
+    const float* end = instances + rows * features;
+    Lanes reach{}, negatives{}, zeros{};
+    for (const float* instance = instances; instance < end; instance += features) {
+        Lanes length{}, size{}, projections[kDirections] = {};
+        const auto* block = reinterpret_cast<const Lanes*>(blocks);
+        for (int64_t at = 0; at < features; at += kLanes, block += kBlockRows) {
+            Lanes x{};
+            if (end - (instance + at) >= kLanes) {  // it may run into the next row, which those zeros cancel
+                x = *reinterpret_cast<const Lanes*>(instance + at);
+            } else {
+                for (int lane = 0; lane < features - at; ++lane) x[lane] = instance[at + lane];
+            }
+            const Lanes z = (x - block[kMean]) * block[kScale], scaled = x * block[kScale];
+            *reinterpret_cast<Lanes*>(tally.energy.data() + at) += z * z;
+            length += z * z;
+            size += scaled * scaled;
+            negatives += x < 0 ? block[kNeverNegative] : Lanes{};
+            zeros += x == 0 ? block[kNeverZero] : Lanes{};
+            const Lanes far = z * (z < 0 ? block[kPerLow] : block[kPerHigh]);
+            reach = far > reach ? far : reach;
+#pragma GCC unroll 8
+            for (int i = 0; i < kDirections; ++i) projections[i] += z * block[kFirstDirection + i];
+        }
+
+        Lanes along;
+        sum_each(projections, along);
+        tally.distance += nearest_cluster(along, clusters);
+        tally.size += sum(size);
+        if (features > kDirections) {
+            const float residual = std::max(sum(length - along * along), 0.0f);
+            tally.residual += residual;
+            tally.worst_residual = std::max(tally.worst_residual, residual);
+        }
+    }
+    for (int lane = 0; lane < kLanes; ++lane) tally.reach = std::max(tally.reach, reach[lane]);
+    tally.negatives += sum(negatives);
+    tally.zeros += sum(zeros);
+    tally.rows += rows;
+}
+
+}  // namespace
+
+Novelty::Novelty(const Entries& arrays) : features_(std::ssize(arrays["mean"].floats())) {
+    const auto read = [&](const std::string& name, const Shape& shape) { return arrays[name].shaped(shape).floats(); };
+    const auto refuse = [&](const std::string& name, const char* reason) { arrays[name].refuse(reason); };
+    if (features_ == 0) refuse("mean", "is empty");
+
+    blocks_.resize(block_count(features_) * kBlockRows * kLanes);
+    const auto fill = [&](int row, const float* values) {
+        for (int64_t i = 0; i < features_; ++i) {
+            blocks_[(i / kLanes * kBlockRows + row) * kLanes + i % kLanes] = values[i];
+        }
+    };
+    fill(kMean, read("mean", {features_}).data());
+    fill(kScale, read("scale", {features_}).data());
+    fill(kNeverNegative, read("never_negative", {features_}).data());
+    fill(kNeverZero, read("never_zero", {features_}).data());
+    fill(kPerLow, read("per_low", {features_}).data());
+    fill(kPerHigh, read("per_high", {features_}).data());
+    const std::vector<float> directions = read("directions", {kDirections, features_});
+    for (int i = 0; i < kDirections; ++i) fill(kFirstDirection + i, directions.data() + i * features_);
+
+    clusters_ = read("whitening", {kDirections, kDirections + 1, kClusters});
+    for (float penalty : read("penalties", {kClusters})) clusters_.push_back(penalty);
+    disorder_ = read("disorder", {features_});
+
+    usual_ = read("usual", {kMeasureCount});
+    spread_ = read("spread", {kMeasureCount});
+    if (std::ranges::min(spread_) <= 0) refuse("spread", "must be positive");
+    knots_ = read("knots", {kAnySize});
+    quantiles_ = read("quantiles", {std::ssize(knots_)});
+    if (knots_.empty() || !std::ranges::is_sorted(knots_)) refuse("knots", "must rise");
+    if (!std::ranges::is_sorted(quantiles_) || quantiles_.front() < 0 || quantiles_.back() > 1) {
+        refuse("quantiles", "must rise within 0 to 1");
+    }
+}
+
+void Novelty::start(Tally& tally) const {
+    std::vector<float> energy = std::move(tally.energy);
+    energy.reserve((block_count(features_) + 2) * kLanes);  // so that no two threads write to one cache line
+    energy.assign(block_count(features_) * kLanes, 0);
+    tally = {.energy = std::move(energy)};
+}
+
+void Novelty::add(Tally& tally, const float* instances, int64_t rows) const {
+    add_rows(tally, instances, rows, features_, blocks_.data(), clusters_.data());
+}
+
+Novelty::Measures Novelty::measure(const Tally& tally) const {
+    const float per_row = 1.0f / tally.rows;
+    const auto log_one_plus = [](float value) { return value == 0 ? 0 : std::log(1 + value); };
+    Measures measures{};
+    measures[kDistance] = log_one_plus(tally.distance * per_row);
+    measures[kResidual] = log_one_plus(tally.residual * per_row);
+    measures[kWorstResidual] = log_one_plus(tally.worst_residual);
+    measures[kReach] = log_one_plus(tally.reach);
+    measures[kNegatives] = log_one_plus(tally.negatives);
+    measures[kZeros] = log_one_plus(tally.zeros);
+    measures[kLarge] = std::log(kLeastEnergy + static_cast<float>(tally.size) * per_row);
+    measures[kSmall] = -measures[kLarge];
+    for (int64_t i = 0; i < features_; ++i) {
+        measures[kDisorder] += disorder_[i] * std::log(kLeastEnergy + tally.energy[i] * per_row);
+    }
+    return measures;
+}
+
+float Novelty::quantile(const Measures& measures) const {
+    float worst = std::numeric_limits<float>::lowest();
+    for (int i = 0; i < kMeasureCount; ++i) {
+        if (!std::isfinite(measures[i])) return 1;  // features so large that their squares overflow
+        worst = std::max(worst, (measures[i] - usual_[i]) / spread_[i]);
+    }
+    // Among equal knots the first counts, so a bag that ties with familiar ones is no stranger than they are.
+    const auto above = std::ranges::lower_bound(knots_, worst) - knots_.begin();
+    if (above == 0) return quantiles_.front();
+    if (above == std::ssize(knots_)) return 1;
+    const double share = (double{worst} - knots_[above - 1]) / (double{knots_[above]} - knots_[above - 1]);
+    return quantiles_[above - 1] + share * (quantiles_[above] - quantiles_[above - 1]);
+}
+
+template <class Take>
+void Novelty::tally_each(const float* instances, Offsets offsets, int64_t bags, int threads, const Take& take) const {
+    const int64_t tasks = std::min(bags, 1 + offsets[bags] * features_ / kValuesPerTask);
+    // The caller keeps a tally for each thread, so that no worker allocates.
+    thread_local std::vector<Tally> own_tallies;
+    std::vector<Tally>& tallies = own_tallies;
+    threads = std::clamp<int64_t>(tasks, 1, std::max(threads, 1));
+    if (std::ssize(tallies) < threads) tallies.resize(threads);
+    for (int seat = 0; seat < threads; ++seat) start(tallies[seat]);
+
+    parallel_for_seats(tasks, threads, [&](int64_t task, int seat) {
+        Tally& tally = tallies[seat];
+        for (int64_t bag = bags * task / tasks; bag < bags * (task + 1) / tasks; ++bag) {
+            start(tally);
+            add(tally, instances + offsets[bag] * features_, offsets[bag + 1] - offsets[bag]);
+            take(bag, tally);
+        }
+    });
+}
+
+void Novelty::measure(const float* instances, Offsets offsets, int64_t bags, Measures* measures, int threads) const {
+    tally_each(instances, offsets, bags, threads,
+               [&](int64_t bag, const Tally& tally) { measures[bag] = measure(tally); });
+}
+
+void Novelty::score(const float* instances, Offsets offsets, int64_t bags, float* novelty, int threads) const {
+    tally_each(instances, offsets, bags, threads,
+               [&](int64_t bag, const Tally& tally) { novelty[bag] = finish(tally); });
+}
+
+}  // namespace mipl

@@ -1,0 +1,56 @@
+"""How unlike a model's training bags each bag is. The pass itself is csrc/core/novelty.cpp."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mipl_ext import _cpu
+from mipl_runtime._internal.bags import Rows, chunk_bags, in_pieces, store_of
+from mipl_runtime._internal.base import Floats, Indices, InputError, piece_rows
+
+NOVELTY_PREFIX = "novelty."  # of its arrays in a checkpoint or a model's file
+
+
+def has_novelty(arrays: Mapping[str, object]) -> bool:
+    return any(name.startswith(NOVELTY_PREFIX) for name in arrays)
+
+
+class Novelty:
+    """Its methods take only bags that have been checked, as a prediction checks them."""
+
+    def __init__(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        if not has_novelty(arrays):
+            raise InputError(
+                "this model cannot tell unfamiliar bags, as it is from an earlier promipl or had under 12 "
+                "training bags: train it again"
+            )
+        own = {
+            name.removeprefix(NOVELTY_PREFIX): array
+            for name, array in arrays.items()
+            if name.startswith(NOVELTY_PREFIX)
+        }
+        try:
+            self._core = _cpu.Novelty(own)
+        except ValueError as error:
+            raise InputError(f"the model's description of its training bags is damaged: {error}") from None
+
+    def score(self, instances: Rows, offsets: Indices) -> Floats:
+        """[B], each bag's quantile among familiar bags."""
+        return self._core.quantiles(self.measure(instances, offsets))
+
+    def measure(self, instances: Rows, offsets: Indices) -> Floats:
+        """[B, measures], from which the scores are made."""
+        if not store_of(instances).on_disk:
+            return self._core.measure(np.asarray(instances), offsets)
+        budget, parts = piece_rows(instances.shape[1]), []
+        for bags, span in chunk_bags(offsets, budget):
+            rows = instances[span]
+            if len(rows) > budget:
+                parts.append(self._core.measure_pieces(in_pieces(rows)))
+            else:
+                parts.append(
+                    self._core.measure(np.asarray(rows), offsets[bags.start : bags.stop + 1] - span.start)
+                )
+        return np.concatenate(parts)
