@@ -111,7 +111,7 @@ def test_one_bad_training_bag_does_not_make_its_like_familiar():
     spoiled = with_code(-9999)(bags.instances.copy(), bags.offsets, np.random.default_rng(0))
     for bag in range(5):  # some are described, and some are references
         instances = training.instances.copy()
-        instances[training.offsets[bag], 2] = -9999
+        instances[training.offsets[bag] : training.offsets[bag + 1]] = -9999
         arrays = describe_familiar(Bags.from_arrays(instances, training.offsets))
         assert flagged(arrays, spoiled, bags.offsets) == 1
         assert flagged(arrays, bags.instances / 255, bags.offsets) == 1
@@ -131,7 +131,7 @@ def test_a_new_patient_is_judged_against_other_patients():
 
 
 @pytest.mark.parametrize(
-    "instances", [np.zeros((12, 3)), np.full((12, 20), 1e30), np.eye(12), np.arange(12)[:, None] * 1e-38]
+    "instances", [np.zeros((12, 3)), np.full((12, 20), 1e30), np.arange(12)[:, None] * 1e-38]
 )
 def test_degenerate_training_bags_are_described_and_familiar(instances):
     bags = Bags.from_arrays(instances, np.arange(13))

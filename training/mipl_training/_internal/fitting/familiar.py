@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mipl_ext import _cpu
 from mipl_runtime._internal.bags import Bags, store_of
-from mipl_runtime._internal.base import Floats, Indices
+from mipl_runtime._internal.base import Floats, Indices, Mask
 from mipl_runtime._internal.model import NOVELTY_PREFIX, Novelty
 
 Arrays = dict[str, NDArray[Any]]
@@ -25,6 +25,7 @@ _FEWEST_MEMBERS = 20  # of a cluster, so that its centre is no instance
 _TAIL = 0.002  # of a feature's values, which may be errors and are left out of its range
 _LEAST_SPREAD = 0.1  # of a measure, which is a logarithm: a change of a tenth is never remarkable
 _GROSS_REACH = np.log(100)  # as with a missing-value code
+_WILD = 20
 _KNOTS = 48
 
 
@@ -66,7 +67,17 @@ def _sample(bags: Bags, chosen: Indices, random: np.random.Generator) -> Floats:
     owners = np.searchsorted(ends, picks, side="right")
     instances = np.empty((count, bags.width), np.float32)
     store_of(bags.instances).gather(bags.offsets[chosen[owners] + 1] - (ends[owners] - picks), instances)
-    return instances
+    return instances[~_has_wild_values(instances, owners)[owners]]
+
+
+def _has_wild_values(instances: Floats, owners: Indices) -> Mask:
+    """For each bag, whether it strays far further than most. One such bag would widen every range that it spoils."""
+    low, middle, high = np.quantile(instances[:: max(1, len(instances) // 1000)], [0.1, 0.5, 0.9], axis=0)
+    per_span = np.divide(1, high - low, out=np.zeros_like(low), where=high - low > 1e-30)
+    furthest = np.zeros(owners.max() + 1)
+    np.maximum.at(furthest, owners, (np.abs(instances - middle) * per_span).max(axis=1))
+    wild: Mask = furthest > _WILD * max(np.quantile(furthest[np.unique(owners)], 0.9, method="lower"), 1)
+    return wild
 
 
 def _measure(novelty: Novelty, bags: Bags, chosen: Indices) -> Floats:
@@ -88,7 +99,8 @@ def _describe(instances: Floats, random: np.random.Generator) -> Arrays:
     # A feature that is nearly always the same, as a corner pixel is, would make any other value look enormous.
     steady = (ordered[count // 10] == ordered[-1 - count // 10]) | (deviation < 1e-30)
     typical = np.median(deviation[~steady]) if not steady.all() else deviation.max()
-    deviation = np.where(steady, np.maximum(deviation, typical if typical > 1e-30 else 1), deviation)
+    least = np.maximum(typical if typical > 1e-30 else 1, 1e-3 * np.abs(mean))
+    deviation = np.where(steady, np.maximum(deviation, least), deviation)
     scale = _rounded(1 / deviation, bits=5)
     mean = np.round(mean * scale * 16) / (16 * scale)
     scaled = ((clipped - mean) * scale).astype(np.float32)
