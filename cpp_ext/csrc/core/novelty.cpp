@@ -22,6 +22,7 @@ constexpr int kClusters = Novelty::kClusters;
 static_assert(kDirections == kLanes && kClusters % kLanes == 0);
 constexpr int64_t kValuesPerTask = 1 << 15;
 constexpr float kLeastEnergy = 0.01f;  // keeps a feature that lies at its mean from outweighing the rest
+constexpr float kLeastVariety = 1e-4f;
 
 using Lanes = float __attribute__((vector_size(kLanes * sizeof(float)), aligned(alignof(float)), may_alias));
 
@@ -103,7 +104,12 @@ MIPL_WITH_AVX2_CLONE void add_rows(Novelty::Tally& tally, const float* instances
 
         Lanes along;
         sum_each(projections, along);
-        tally.distance += nearest_cluster(along, clusters);
+        Lanes& first = *reinterpret_cast<Lanes*>(tally.first.data());
+        if (tally.rows++ == 0) first = along;
+        tally.variety += sum((along - first) * (along - first));
+        const float distance = nearest_cluster(along, clusters);
+        tally.distance += distance;
+        tally.worst_distance = std::max(tally.worst_distance, distance);
         tally.size += sum(size);
         if (features > kDirections) {
             const float residual = std::max(sum(length - along * along), 0.0f);
@@ -114,7 +120,6 @@ MIPL_WITH_AVX2_CLONE void add_rows(Novelty::Tally& tally, const float* instances
     for (int lane = 0; lane < kLanes; ++lane) tally.reach = std::max(tally.reach, reach[lane]);
     tally.negatives += sum(negatives);
     tally.zeros += sum(zeros);
-    tally.rows += rows;
 }
 
 }  // namespace
@@ -170,6 +175,7 @@ Novelty::Measures Novelty::measure(const Tally& tally) const {
     const auto log_one_plus = [](float value) { return value == 0 ? 0 : std::log(1 + value); };
     Measures measures{};
     measures[kDistance] = log_one_plus(tally.distance * per_row);
+    measures[kWorstDistance] = log_one_plus(tally.worst_distance);
     measures[kResidual] = log_one_plus(tally.residual * per_row);
     measures[kWorstResidual] = log_one_plus(tally.worst_residual);
     measures[kReach] = log_one_plus(tally.reach);
@@ -177,6 +183,7 @@ Novelty::Measures Novelty::measure(const Tally& tally) const {
     measures[kZeros] = log_one_plus(tally.zeros);
     measures[kLarge] = std::log(kLeastEnergy + static_cast<float>(tally.size) * per_row);
     measures[kSmall] = -measures[kLarge];
+    measures[kSameness] = -std::log(kLeastVariety + static_cast<float>(tally.variety) * per_row);
     for (int64_t i = 0; i < features_; ++i) {
         measures[kDisorder] += disorder_[i] * std::log(kLeastEnergy + tally.energy[i] * per_row);
     }

@@ -20,6 +20,7 @@ public:
     // With z = (x - mean) * scale. All are logarithms, and grow as a bag gets stranger.
     enum Measure {
         kDistance,       // mean, from the nearest cluster, along the main directions of z
+        kWorstDistance,  // the same for the worst instance
         kResidual,       // mean, of what those directions leave out
         kWorstResidual,  // the same for the worst instance
         kReach,          // the furthest value, as a multiple of its feature's usual range
@@ -28,6 +29,7 @@ public:
         kLarge,          // the size of x * scale, which other units change
         kSmall,          // its negative
         kDisorder,       // narrow features that spread widely and wide ones that do not, as in shuffled columns
+        kSameness,       // how little the instances differ from the first, as in a blank image
         kMeasureCount
     };
     using Measures = std::array<float, kMeasureCount>;
@@ -38,9 +40,10 @@ public:
     // The sums over one bag so far. However the bag is cut into pieces, they come to the same bits.
     struct alignas(64) Tally {
         int64_t rows = 0;
-        double distance = 0, residual = 0, size = 0, negatives = 0, zeros = 0;
-        float worst_residual = 0, reach = 0;
-        std::vector<float> energy;  // of z, for each feature
+        double distance = 0, residual = 0, size = 0, negatives = 0, zeros = 0, variety = 0;
+        float worst_distance = 0, worst_residual = 0, reach = 0;
+        std::array<float, kDirections> first{};  // instance, along the main directions
+        std::vector<float> energy;               // of z, for each feature
     };
 
     // From the entries under "novelty.". Throws std::invalid_argument if they do not fit together.

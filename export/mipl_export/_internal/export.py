@@ -49,6 +49,7 @@ def convert(checkpoint: Checkpoint, precision: Precision = "fp32", sha256: str =
         generator=checkpoint.generator,
         extractor=checkpoint.extractor,
         calibration=checkpoint.calibration,
+        arrays=checkpoint.arrays,
         weights=weights,
         probes=stored_probes(checkpoint),
         proto=build_graph(weights, model.architecture, precision),

@@ -51,10 +51,11 @@ def measures_in_float64(arrays, x):
     size = np.log(0.01 + ((x * held["scale"]) ** 2).sum(axis=1).mean())
     disorder = held["disorder"] @ np.log(0.01 + (z**2).mean(axis=0))
     return [
-        *np.log1p([distance.mean(), residual.mean(), residual.max(), reach, *signs]),
+        *np.log1p([distance.mean(), distance.max(), residual.mean(), residual.max(), reach, *signs]),
         size,
         -size,
         disorder,
+        -np.log(1e-4 + ((along - along[0]) ** 2).sum(axis=1).mean()),
     ]
 
 

@@ -145,7 +145,7 @@ def _main_directions(scaled: Floats, random: np.random.Generator) -> NDArray[np.
 
 def _cluster(points: Floats, random: np.random.Generator) -> Arrays:
     """A mixture of Gaussians with full covariances, by hard assignment, laid out with a cluster to a lane."""
-    count = int(np.clip(len(points) // (10 * _FEWEST_MEMBERS), 1, _CLUSTERS))
+    count = int(np.clip(len(points) // (5 * _FEWEST_MEMBERS), 1, _CLUSTERS))
     seeds = points[random.choice(len(points), count, replace=False)]
     owners = ((points[:, None] - seeds) ** 2).sum(axis=2).argmin(axis=1)
     prior = np.diag(0.3 * points.var(axis=0) + 1e-3)  # as if each cluster had seen a few more points
