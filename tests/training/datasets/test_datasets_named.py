@@ -21,12 +21,15 @@ KATHER = "Kather_texture_2016_image_tiles_5000.zip"
 
 @pytest.fixture(autouse=True)
 def mirror(tmp_path, monkeypatch):
-    """Serves `files`, less their last `withheld` bytes. The official sets are taken to hold three bags."""
-    state = SimpleNamespace(files={}, requests=[], withheld=0, data=tmp_path / "data")
+    """Serves `files`, less their last `withheld` bytes, once its `faults` are spent. An official set has three bags."""
+    state = SimpleNamespace(files={}, requests=[], withheld=0, faults=[], data=tmp_path / "data")
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             state.requests.append(self.path)
+            if state.faults:
+                state.faults.pop(0)(self)
+                return
             content = state.files.get(self.path.lstrip("/"))
             if content is None:
                 self.send_error(404)
@@ -39,6 +42,7 @@ def mirror(tmp_path, monkeypatch):
         def log_message(self, *_):
             pass
 
+    monkeypatch.setattr(download, "_PAUSES_SECONDS", (0, 0))
     for name, entry in official.OFFICIAL_SETS.items():
         monkeypatch.setitem(official.OFFICIAL_SETS, name, entry._replace(shape=official.Shape(3, 6, 2, 2)))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -142,6 +146,25 @@ def assert_download_fails(mirror, cause, name="crc-kmeans", archive="CRC-MIPL-KM
 
 def test_a_missing_file(mirror):
     assert_download_fails(mirror, "HTTP 404")
+    assert len(mirror.requests) == 1
+
+
+def test_a_download_is_tried_again_after_a_busy_server_and_a_stalled_read(mirror, monkeypatch, capsys):
+    def stall(handler):
+        handler.send_response(200)
+        handler.send_header("Content-Length", "100")
+        handler.end_headers()
+        handler.rfile.read()  # until the client hangs up
+
+    assert download._TIMEOUT_SECONDS == 60
+    monkeypatch.setattr(download, "_TIMEOUT_SECONDS", 0.5)
+    mirror.files["CRC-MIPL-Row.zip"] = zipped(layout("CRC-MIPL-Row.mat"))
+    mirror.faults = [lambda handler: handler.send_error(503), stall]
+    assert open_dataset("crc-row").official
+    assert capsys.readouterr().err.splitlines()[1:] == [
+        "HTTP 503: trying again",
+        "no answer in time: trying again",
+    ]
 
 
 @pytest.mark.parametrize("content", [b"<html>Please sign in</html>", zipped(layout("a.mat"))[:-40]], ids=len)

@@ -33,9 +33,11 @@ def _wild_values(bags: Bags, most_named: int | None) -> Iterator[str]:
     found: dict[int, tuple[float, int]] = {}
     for feature in range(bags.width):
         lows, highs, middle = low[:, feature], high[:, feature], centre[feature]
+        coded, codes = _coded(lows, highs)
         values = np.where(middle - lows > highs - middle, lows, highs)
-        for bag in np.flatnonzero(_are_wild(values, np.abs(values - middle), scale)):
-            found.setdefault(int(bag), (float(values[bag]), feature))
+        wild = _beyond_a_gap(np.abs(values - middle), scale) if coded.mean() < _MOST_WILD else coded
+        for bag in np.flatnonzero(coded | wild):
+            found.setdefault(int(bag), (float(codes[bag] if coded[bag] else values[bag]), feature))
     if found:
         first = min(found)
         value, feature = found[first]
@@ -69,18 +71,23 @@ def _reduced(operation: np.ufunc, rows: Floats, starts: Indices) -> Floats:
     )  # far quicker for large bags
 
 
-def _are_wild(values: Floats, distances: NDArray[np.float64], scale: float) -> Mask:
-    """Of each bag's farthest value in one feature: those beyond a gap. A long tail has no gap."""
-    is_code = np.isin(values, _MISSING_CODES)
-    wild = is_code & (distances > _CODE_GAP * distances[~is_code].max(initial=0))
+def _coded(lows: Floats, highs: Floats) -> tuple[Mask, Floats]:
+    """Which bags have a well-known code in one feature, however many they are, and for those the code."""
+    sizes = np.abs(np.stack([lows, highs]))
+    is_code = np.isin(np.stack([lows, highs]), _MISSING_CODES)
+    stands_out = is_code & (sizes / _CODE_GAP > sizes[~is_code].max(initial=0))
+    return stands_out.any(axis=0), np.where(stands_out[0], lows, highs)
+
+
+def _beyond_a_gap(distances: NDArray[np.float64], scale: float) -> Mask:
+    """By each bag's farthest value in one feature. A long tail has no gap."""
     ranked = np.sort(distances)[::-1]
     tail = ranked[: 1 + max(1, int(_MOST_WILD * len(ranked)))]
     # A feature that is at rest in most bags has no scale of its own, and a few bags have too little to go by.
     floor = scale if len(ranked) < 20 or ranked[len(ranked) // 2] < scale / _WILD_GAP**2 else 0.0
     inner = np.maximum(tail[1:], floor)
-    if (gaps := np.flatnonzero((tail[:-1] > _WILD_GAP * inner) & (inner > 0))).size:
-        wild |= distances >= tail[gaps[-1]]
-    return wild
+    gaps = np.flatnonzero((tail[:-1] > _WILD_GAP * inner) & (inner > 0))
+    return distances >= (float(tail[gaps[-1]]) if gaps.size else np.inf)
 
 
 def _idle_candidates(candidates: Mask, labels: Indices | None, classes: tuple[str, ...]) -> Iterator[str]:

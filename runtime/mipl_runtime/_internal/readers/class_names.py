@@ -20,7 +20,8 @@ _BLANK = re.compile(
     re.IGNORECASE,
 )
 _UNSURE = re.compile(
-    r"\?|\b(unsure|not sure|uncertain|unclear|unknown|unk|undetermined|indeterminate|equivocal|inconclusive"
+    r"\?|^\d{4}-\d\d-\d\d 00:00:00$"  # a spreadsheet takes the hedge 1/2 for a date
+    r"|\b(unsure|not sure|uncertain|unclear|unknown|unk|undetermined|indeterminate|equivocal|inconclusive"
     r"|missing|pending|tbd|maybe|perhaps|possibl[ey]|probabl[ey]|likely|favou?r|cannot|can't|don't know)\b",
     re.IGNORECASE,
 )

@@ -31,6 +31,7 @@ with needing("cohort"):
     import pandas
 
 _COORDS = ("coord_x", "coord_y")
+_SUMMARIES = ("total", "totals", "grandtotal", "sum", "mean", "average")  # in a last row
 
 
 class _Instances(NamedTuple):
@@ -86,7 +87,7 @@ def read_long_table(
             coords=None if coords is None else coords[order],
             extractor=COLUMNS + ", ".join(map(plain, names)) if table.has_header else None,
         )
-        found = roles.find_roles(about.columns, named, [], known)
+        found = roles.find_roles(about.columns, about.bags, named, [], known)
         if named.labels and (rivals := list(filter(roles.gives_labels, found.unused))):
             raise InputError(
                 f"columns {named.labels[0]!r} and {rivals[0]!r} could both give labels: "
@@ -105,7 +106,9 @@ def read_table_folder(folder: Path, paths: Sequence[Path], exclude: Sequence[str
     for name, path in zip(ids, paths, strict=True):
         try:
             table, _ = _read(path, None, exclude)
-            read[name] = _instances(table.drop(columns=[require_column(table, given) for given in exclude]))
+            read[name] = _instances(
+                table.drop(columns=[require_column(table.columns, given) for given in exclude])
+            )
         except InputError as error:
             problems[name] = f"in {path.name} {reason(error)}"
     first = next(iter(read), "")
@@ -137,15 +140,17 @@ def _open(path: Path, reading: Reading, named: roles.Named) -> _LongTable:
     if key is None:
         raise InputError("is a table: say which column names the bag, with --bag-column")
     table, has_header = _read(path, key, [*named.all(), *reading.exclude])
-    key = require_column(table, key)
-    excluded = [require_column(table, given) for given in reading.exclude]
+    key = require_column(table.columns, key)
+    excluded = [require_column(table.columns, given) for given in reading.exclude]
     find = find_column if reading.labels else require_column  # a sheet may have what the table lacks
-    spellings = {given: find(table, given) for given in named.all()}
+    spellings = {given: find(table.columns, given) for given in named.all()}
     chosen = named.spelled(spellings)
     if {key, *chosen.all()} & {*excluded} or key in chosen.labels:
         raise InputError("one column is given to two options")
     table = table.drop(columns=excluded)
-    about = [name for name in table if name in chosen.all() or (name != key and roles.describes_bag(name))]
+    about = [
+        name for name in table.columns if name in chosen.all() or (name != key and roles.describes_bag(name))
+    ]
     described = list(dict.fromkeys([key, *about]))
     instances = _instances(table.drop(columns=described))
 
@@ -153,6 +158,14 @@ def _open(path: Path, reading: Reading, named: roles.Named) -> _LongTable:
     if (nameless := texts[key] == "").any():
         raise InputError(f"row {nameless.idxmax()} has nothing in column {key!r}")
     members, ids = texts[key].factorize()
+    if (
+        ids[1:].size
+        and (members == members[-1]).sum() == 1
+        and plain(ids[members[-1]]).rstrip(":") in _SUMMARIES
+    ):
+        raise InputError(
+            f"row {texts.index[-1]}, {ids[members[-1]]!r}, looks like a summary and no instance: delete it"
+        )
     distinct = texts.drop_duplicates()
     rows = Rows(
         {name: distinct[name].tolist() for name in about},
@@ -163,13 +176,15 @@ def _open(path: Path, reading: Reading, named: roles.Named) -> _LongTable:
 
 
 def _instances(table: Table) -> _Instances:
-    coords = [name for wanted in _COORDS if (name := find_column(table, wanted))]
+    coords = [name for wanted in _COORDS if (name := find_column(table.columns, wanted))]
     if len(coords) == 1:
         raise InputError(f"has only one of coord_x and coord_y: add the other, or --exclude {coords[0]!r}")
     features = table.drop(columns=coords)
-    roles.refuse_non_features(features)
+    roles.refuse_non_features(features.columns)
     return _Instances(
-        tables.as_features(features), list(features), tables.as_features(table[coords]) if coords else None
+        tables.as_features(features),
+        list(features.columns),
+        tables.as_features(table[coords]) if coords else None,
     )
 
 

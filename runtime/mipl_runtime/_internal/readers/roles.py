@@ -20,7 +20,9 @@ _LIKE_GROUP = re.compile(
     r".*(patient|case|subject|participant|donor|animal)(submitter)?"
     r"(ids?|no\.?|nr\.?|num|number|#|name|code|barcode|uuid|key)?|mrn|pid|pat(id|no|nr)?|pt(id|no)|submitterid"
 )
-_READER = re.compile("(reader|pathologist|rater|annotator|observer|worker)(id|name)?")  # who spoke
+_READER = re.compile(
+    "(reader|pathologist|rater|annotator|observer|worker|doctor|expert|reviewer|grader)(id|name)?"
+)  # who spoke
 _COUNTER = re.compile(r"index|class|split|fold|instance(id)?|unnamed:\d+")
 
 Columns = Mapping[str, Sequence[str]]
@@ -78,8 +80,14 @@ def refuse_non_features(features: Iterable[str]) -> None:
             raise InputError(f"column {name!r} does not look like a feature: give --exclude {name!r}")
 
 
-def find_roles(columns: Columns, named: Named, keys: Collection[str], classes: Collection[str]) -> Roles:
-    """`keys` are the columns that gave ids, and `classes` any that are known beforehand, in plain form."""
+def find_roles(
+    columns: Columns,
+    bags: Sequence[str | None],
+    named: Named,
+    keys: Collection[str],
+    classes: Collection[str],
+) -> Roles:
+    """`bags` has each row's id, and `keys` are the columns that gave those. Any known `classes` are plain."""
     free = [name for name in columns if name not in keys and name not in named.all()]
 
     def called(pattern: re.Pattern[str]) -> list[str]:
@@ -93,14 +101,16 @@ def find_roles(columns: Columns, named: Named, keys: Collection[str], classes: C
         opinions, truths = [label], [name for name in truths if name != label]
     truth = _only(truths, "the true label", "--truth-column")
     group = named.group or _only(called(_GROUP), "the group", "--group-column")
-    reader = next(iter(called(_READER)), None)
+    reader = next(
+        (name for name in called(_READER) if _names_people(columns, bags, name, [*opinions, truth])), None
+    )
     others = [name for name in free if name not in (*opinions, truth, group, reader) and not names_bag(name)]
 
     flags = [] if opinions else _find_flags(columns, others, truth, classes)
     if not opinions and not flags:
         if truth and truth == label:
             opinions = [truth]
-        elif len(free) == 1 and not (truth or group or named.all()) and _may_be_labels(free[0]):
+        elif len(free) == 1 and not (truth or group) and _may_be_labels(free[0]):
             opinions, reader = free, None
     elif len(opinions) == 1 and (named.labels or opinions == [label]):
         truth = truth or opinions[0]
@@ -108,8 +118,26 @@ def find_roles(columns: Columns, named: Named, keys: Collection[str], classes: C
     readers = [name for name in opinions if named.labels or not _LIST_ITEM.fullmatch(plain(name))]
     if len(opinions) == 1 and not re.fullmatch(_ONE_READER, plain(opinions[0])):
         readers = []
+    if reader and readers[1:] and not _has_several_speakers(columns[reader], bags):
+        others.append(reader)  # such as whoever signed the case out, beside a column for each reader
+        reader = None
     unused = [name for name in others if name not in (*flags, *opinions)]
     return Roles(opinions, flags, truth, group, reader, named.side, readers, unused)
+
+
+def _names_people(
+    columns: Columns, bags: Sequence[str | None], column: str, labels: Sequence[str | None]
+) -> bool:
+    """A column `pathologist` may say who spoke, or what the pathologist said."""
+    written = {cell for name in labels if name for cell in columns[name] if not cell.isdecimal()}
+    cells = list(filter(None, columns[column]))
+    are_classes = 2 * sum(cell in written for cell in cells) >= len(cells)
+    return not are_classes or _has_several_speakers(columns[column], bags)
+
+
+def _has_several_speakers(speakers: Sequence[str], bags: Sequence[str | None]) -> bool:
+    pairs = {(bag, speaker) for bag, speaker in zip(bags, speakers, strict=True) if bag and speaker}
+    return len(pairs) > len({bag for bag, _ in pairs})
 
 
 def _may_be_labels(column: str) -> bool:

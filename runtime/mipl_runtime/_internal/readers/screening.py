@@ -83,7 +83,7 @@ def _screen_slides(bags: Bags, problems: Problems) -> Bags:
         return bags
     kept = np.delete(np.arange(len(slides.ids)), list(faults))
     survivors = np.unique(slides.bags[kept])
-    skipped = []
+    skipped: list[Skipped] = []
     for slide in sorted(faults):
         bag = slides.bags[slide]
         fate = "goes on without it" if bag in survivors else "has no other to go on with"

@@ -27,7 +27,9 @@ _TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}")
 
 
 def named_columns(reading: Reading, split: PublishedSplit | None) -> Named:
-    return Named(reading.label_column, reading.truth_column, reading.group_column, split and split.column)
+    return Named(
+        reading.label_column, reading.truth_column, reading.group_column, split.column if split else None
+    )
 
 
 def read_sheet(
@@ -63,7 +65,9 @@ def read_sheet(
         # Of the columns that join two sheets, one that names patients is the group, whatever it is called.
         named = named._replace(group=named.group or next(filter(looks_like_group, rows.links), None))
         known = [*(classes or ()), *(class_map.meanings if class_map else ())]
-        roles = find_roles(rows.columns, named, ["", *rows.ids, *rows.links], set(map(plain, known)))
+        roles = find_roles(
+            rows.columns, rows.bags, named, ["", *rows.ids, *rows.links], set(map(plain, known))
+        )
         if not roles.opinions and not roles.flags:
             has_purpose = reading.bag_by or named.all() or elsewhere or not roles.unused
             needs_none = (
@@ -93,8 +97,7 @@ def gather(
     """Several rows for one id, such as one for each reader, have their candidates united."""
     cells = {cell for column in roles.opinions for cell in rows.columns[column]} - {""}
     truths = set(rows.columns[roles.truth]) if roles.truth and roles.truth not in roles.opinions else set()
-    whole_truths = {cell for cell in truths if cell}
-    vocabulary = Vocabulary(cells, {*(classes or ()), *own_classes, *whole_truths}, class_map)
+    vocabulary = Vocabulary(cells, {*(classes or ()), *own_classes, *truths} - {""}, class_map)
     entries = _entries(rows, roles, vocabulary, class_map)
     if roles.truth in roles.opinions:
         _take_agreed_labels(name, str(roles.truth), rows, entries, vocabulary)
@@ -188,7 +191,7 @@ def _take_agreed_labels(
 def _check_groups(entries: dict[str, Entry], column: str, *, of_all: bool) -> None:
     for bag, entry in entries.items():
         if not entry.group and (entry.candidates() or (of_all and not entry.side)):
-            raise InputError(f"{bag!r} has no {column}: give every bag one, in cells that are not merged")
+            raise InputError(f"{bag!r} has no {column}: give every bag one, or remove the column")
     check_spelling({entry.group for entry in entries.values() if entry.group}, "groups")
 
 
@@ -208,7 +211,7 @@ def _warn_of_unused(name: str, rows: Rows, roles: Roles, classes: set[str]) -> N
         cells = [cell for cell in rows.columns[column] if cell]
         return 2 * sum(cell in classes and not cell.isdecimal() for cell in cells) > len(cells)
 
-    readings = [column for column in (*roles.unused, roles.reader) if column and names_classes(column)]
+    readings = [column for column in roles.unused if names_classes(column)]
     remedy = "to use them, give --label-column for each reader, or --truth-column"
     warn_of(name, "columns that name classes, but are not used", readings, remedy)
     warn_of(name, "columns that are not used", [column for column in roles.unused if column not in readings])

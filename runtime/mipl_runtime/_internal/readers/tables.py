@@ -2,9 +2,8 @@
 
 import csv
 import gzip
+import os
 import re
-import warnings
-import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +17,6 @@ import numpy as np
 from mipl_runtime._internal.base import (
     Floats,
     InputError,
-    check_declared,
     first_line,
     naming,
     needing,
@@ -101,15 +99,13 @@ def read_cells(path: Path, after: int = 0, **options: Any) -> Table:
 
 def _check_size(path: Path) -> None:
     """Before the system ends the process for it. Only inflating a compressed file tells its size."""
+    room = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // _MEMORY_PER_LETTER
     size = path.stat().st_size
-    try:
-        check_declared([size], _MEMORY_PER_LETTER, held=True)
-        if path.suffix.lower() == ".gz":
-            with gzip.open(path) as file:
-                while file.read(1 << 22):
-                    check_declared([file.tell()], _MEMORY_PER_LETTER, held=True)
-    except InputError:
-        raise InputError(_TOO_LARGE) from None
+    if path.suffix.lower() == ".gz":
+        with gzip.open(path) as file:
+            size = file.seek(room + 1)
+    if size > room:
+        raise InputError(_TOO_LARGE)
 
 
 def as_text(table: Table) -> Table:
@@ -149,28 +145,9 @@ def read_columns(path: Path, *, may_be_one_row: bool = False) -> TextTable:
 
 def _read_worksheet(path: Path, wanted: str | None) -> Table:
     """The `wanted` one, or else the first that could be a table. Notes have a single column."""
-    with needing("cohort"):
-        import openpyxl  # noqa: F401
-    try:
-        with zipfile.ZipFile(path) as archive:
-            check_declared(
-                [sum(part.file_size for part in archive.infolist())], _MEMORY_PER_LETTER, held=True
-            )
-        with warnings.catch_warnings(action="ignore"):  # of styles and other things that are not read
-            read = pandas.read_excel(
-                path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-            )
-    except (InputError, MemoryError):
-        raise InputError(_TOO_LARGE) from None
-    except Exception as error:  # the zip, the XML and openpyxl each fail in their own way
-        raise InputError(
-            f"is empty, cut off, locked or not an .xlsx workbook ({first_line(error)})"
-        ) from None
-    # A cell that shows an error is the only kind that arrives as missing.
-    sheets = {
-        name: _without_gaps(as_text(cells.where(cells.notna(), "#N/A").set_axis(cells.index + 1)))
-        for name, cells in read.items()
-    }
+    from mipl_runtime._internal.readers.workbook import read_worksheets
+
+    sheets = {name: _without_gaps(as_text(cells)) for name, cells in read_worksheets(path).items()}
     if wanted is not None:
         if not (found := [name for name in sheets if plain(name) == plain(wanted)]):
             raise InputError(f"has no such worksheet, only {list(sheets)}")

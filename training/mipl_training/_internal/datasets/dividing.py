@@ -35,6 +35,7 @@ def divide(
     """By the options of `mipl-train`. The text names the split, for messages and the run's record."""
     if calibrate is not None and not 0 < calibrate < 1:
         raise InputError(f"--calibrate must lie between 0 and 1, such as 0.2, not {calibrate}")
+    held_out: Bags | None
     if published := _published(data, reading, split, split_column, test):
         number = int(split) if split and split.isdecimal() else None
         training, held_out, split = _as_published(data, reading, published, number)

@@ -25,9 +25,9 @@ def read_instances(path: Path, exclude: Sequence[str]) -> tuple[np.ndarray, Text
     open_input(path).close()
     with naming(path):
         table = read_text_table(path)
-        label, *others = (require_column(table, name) for name in ("label", *exclude))
+        label, *others = (require_column(table.columns, name) for name in ("label", *exclude))
         features = table.drop(columns=[label, *others])
-        refuse_non_features(features)
+        refuse_non_features(features.columns)
         if (unlabelled := table[label] == "").any():
             raise InputError(f"row {unlabelled.idxmax()} has no label")
         numbers = as_features(features)
