@@ -147,9 +147,8 @@ class Explainer:
             stem = file_stem(name, squares.slide) if several else file_stem(name)
             with replacing(folder / f"{stem}{number}.geojson") as file:
                 write_geojson(file, panel.squares, self._classes, panel.origin)
-        title = (
-            f"{name[:80]}: predicted {self._classes[probabilities.argmax()][:80]} ({probabilities.max():.2f})"
-        )
+        label = self._classes[int(probabilities.argmax())]
+        title = f"{name[:80]}: predicted {label[:80]} ({probabilities.max():.2f})"
         with replacing(folder / f"{file_stem(name)}{number}.png") as file:
             draw_heat_map(file, title, panels, self._classes)
         self.explained.heat_maps += 1

@@ -1,0 +1,100 @@
+"""SIGTERM and SIGHUP leave no draft and no worker behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support import COMMANDS, make_bags
+
+pytestmark = pytest.mark.slow
+
+# The second signal comes while the first is being cleaned up after, as it does from `timeout`.
+INFER = f"""
+import os, signal, sys
+from mipl_runtime._internal.answers import output_files
+from {COMMANDS["mipl-infer"]} import main
+
+def write(file, table):
+    file.write(b"half")
+    try:
+        signal.raise_signal(number)
+    finally:
+        signal.raise_signal(number)
+
+number = int(sys.argv.pop())
+output_files._WRITERS[".csv"] = write
+main()
+"""
+
+
+def alive(process):
+    try:
+        return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def children(process):
+    return [
+        child
+        for task in Path(f"/proc/{process}/task").glob("*/children")
+        for child in task.read_text().split()
+    ]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "number", "options", "code", "content"),
+    [
+        ([], signal.SIGTERM, [], 143, "old"),
+        ([], signal.SIGHUP, ["--explain"], 129, "old"),
+        (["nohup"], signal.SIGHUP, [], 0, "half"),
+    ],
+)
+def test_a_stopped_mipl_infer_keeps_the_old_output(
+    exported, tmp_path, prefix, number, options, code, content
+):
+    make_bags(3).save(tmp_path / "bags.npz")
+    (tmp_path / "out.csv").write_text("old")
+    arguments = ["bags.npz", "--model", exported()[1], "-o", "out.csv", *options, str(int(number))]
+    finished = subprocess.run(
+        [*prefix, sys.executable, "-c", INFER, *arguments],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert (finished.returncode, (tmp_path / "out.csv").read_text()) == (code, content), finished.stderr
+    assert (list(tmp_path.rglob(".*")), "Traceback" in finished.stderr) == ([], False)
+
+
+def test_a_stopped_mipl_eval_ends_its_workers(tmp_path):
+    make_bags(40).save(tmp_path / "bags.npz")
+    program = f"import torch; torch.set_num_threads(2); from {COMMANDS['mipl-eval']} import main; main()"
+    methods = ["--method", "proden-mean:epochs=1", "--method", "proden-mean:epochs=10000000"]
+    command = [sys.executable, "-c", program, "bags.npz", "--splits", "2", *methods]
+    with subprocess.Popen(
+        command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        try:
+            wait_for(lambda: any(tmp_path.glob("results/splits/*.json")))
+            workers = children(process.pid)
+            assert len(workers) >= 2
+            process.terminate()
+            assert process.wait() == 143
+            wait_for(lambda: not any(map(alive, workers)))
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+        assert "Traceback" not in process.stderr.read()
