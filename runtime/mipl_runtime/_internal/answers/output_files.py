@@ -122,7 +122,7 @@ def _csv_rows(cells: Cells, names: Sequence[str]) -> pa.Buffer:
     columns = [for_csv(cells.get(name, empty)) for name in names]
     # Arrow quotes every text or none, and plain rows are what `cut` and `awk` can read.
     quoting = "needed" if any(map(needs_quotes, columns)) else "none"
-    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=_CHUNK_ROWS, quoting_style=quoting)
+    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=len(empty), quoting_style=quoting)
     text = pa.BufferOutputStream()
     pyarrow.csv.write_csv(pa.table(columns, names), text, options)
     return text.getvalue()

@@ -78,6 +78,10 @@ def comparison_rows(methods: Methods) -> Rows:
 def notes(scores: CohortScores) -> list[str]:
     """How to read the tables."""
     lines = [_about_intervals(scores)]
+    if "accuracy" in scores.overall and scores.overall["accuracy"].interval == (1, 1):
+        lines.append(
+            "An interval has no width where there is no error to resample: that does not mean certainty."
+        )
     if 0 < len(scores.labels) < scores.bags:
         lines.append(
             f"Only the {len(scores.labels):,} bags with a true label count towards the scores that need one."
