@@ -44,7 +44,7 @@ _BAGS, _BAGS_PER_STEP, _CLASSES, _EPOCHS = 48, 16, 4, 3
 def deciding_settings(settings: Settings) -> dict[str, Any]:
     """Those that decide which operators a step calls, and so what is checked."""
     values = asdict(settings)
-    deciding = {name: values[name] for name in ("method", "encoder", "heads") if name in values}
+    deciding = {name: values[name] for name in ("method", "encoder", "heads", "readers") if name in values}
     if values.get("instance_dropout"):
         deciding["instance_dropout"] = 0.4  # any share calls the same ones
     return deciding
@@ -187,4 +187,13 @@ def _made_up_bags(width: int) -> Bags:
     instances = centres[labels.repeat(sizes)] + random.standard_normal((sizes.sum(), width))
     candidates = random.random((_BAGS, _CLASSES)) < 0.3
     candidates[np.arange(_BAGS), labels] = True
-    return Bags.from_arrays(instances, np.concatenate([[0], sizes.cumsum()]), candidates=candidates)
+    read, named = np.nonzero(candidates)
+    return Bags.from_arrays(
+        instances,
+        np.concatenate([[0], sizes.cumsum()]),
+        candidates=candidates,
+        reading_bags=read,
+        reading_readers=(read + named) % _CLASSES,
+        reading_named=np.eye(_CLASSES)[named],
+        reader_names=[f"reader {number}" for number in range(_CLASSES)],
+    )

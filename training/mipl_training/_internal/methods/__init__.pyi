@@ -10,6 +10,7 @@ from .choosing import (
 )
 from .model import BagState, Model
 from .promipl import Promipl
+from .reader_fit import measure_reliabilities, reader_model
 from .settings import AttentionSettings, GradientSettings, Settings, option_name, settings_of
 
 __all__ = [
@@ -26,7 +27,9 @@ __all__ = [
     "PromiplSettings",
     "Settings",
     "build_model",
+    "measure_reliabilities",
     "option_name",
+    "reader_model",
     "resolve_settings",
     "settings_of",
     "settings_type",

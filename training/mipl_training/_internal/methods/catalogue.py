@@ -78,6 +78,7 @@ class PromiplSettings(AttentionSettings):
     min_temperature: MinTemperature = 0.5
     entropy_weight: EntropyWeight = 1.0
     reconstruction_weight: ReconstructionWeight = 1.0
+    readers: Annotated[bool, "Learn how far to trust each reader, and count their votes."] = False
     fairness_weight: Annotated[
         float, "Of the pull towards every false label being equally likely.", NOT_NEGATIVE
     ] = 0.0

@@ -9,6 +9,7 @@ from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.base import InputError
 from mipl_runtime._internal.model import IMAGE_SIDE, Architecture, Encoder
 from mipl_training._internal.methods.catalogue import METHODS
+from mipl_training._internal.methods.reader_fit import check_readings
 from mipl_training._internal.methods.settings import AttentionSettings, Preset, Settings, Survey, settings_of
 
 if TYPE_CHECKING:
@@ -35,7 +36,10 @@ def resolve_settings(bags: Bags, data: str = "", **chosen: Any) -> Settings:
     """The settings for training on `bags` of the data set named `data`: the defaults, then `chosen`."""
     chosen = {"method": DEFAULT_METHOD} | chosen
     kind = settings_type(chosen["method"])
-    return kind.choose(_survey(bags, data, chosen.get("encoder"), chosen.get("preset")), chosen)
+    settings = kind.choose(_survey(bags, data, chosen.get("encoder"), chosen.get("preset")), chosen)
+    if chosen.get("readers"):
+        check_readings(bags.readings)
+    return settings
 
 
 def build_model(settings: Settings, architecture: Architecture) -> "Model":

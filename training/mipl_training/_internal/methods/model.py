@@ -1,7 +1,7 @@
 """What the trainer needs from a method."""
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +26,7 @@ class Model(nn.Module):
     graph: they may not read from the device, and what changes between epochs must live in a tensor."""
 
     capturable = True
-    fitted: ClassVar[tuple[str, ...]] = ()  # buffers whose shapes come from the training bags
+    fitted: tuple[str, ...] = ()  # buffers whose shapes come from the training bags
 
     ranks: Ranks = ALONE  # set by the trainer
 

@@ -15,6 +15,8 @@ from mipl_training._internal.methods.candidate_model import FEW_CLASSES, Candida
 from mipl_training._internal.methods.catalogue import PromiplSettings
 from mipl_training._internal.methods.model import MASKED, BagState, cosine_decay
 from mipl_training._internal.methods.normalisation import BatchNormalisation
+from mipl_training._internal.methods.reader_fit import check_readings
+from mipl_training._internal.methods.reader_training import ReaderTraining
 from mipl_training._internal.methods.views import thin_bags
 from mipl_training._internal.steps import Noise, Step, in_chunks
 
@@ -54,6 +56,7 @@ class Promipl(AttentionModel):
     output: BatchNormalisation
     counted: Tensor  # [training bags]: 1 for those in the loss
     calibrated_scale: Tensor
+    reader_confusions: Tensor  # with `readers` only; as `ReaderModel.confusions`
 
     def __init__(self, architecture: Architecture, settings: PromiplSettings) -> None:
         super().__init__(architecture, settings, BatchNormalisation)
@@ -61,6 +64,10 @@ class Promipl(AttentionModel):
         self.posterior = Posterior(architecture)
         self.candidate_model = CandidateModel(architecture, settings.fairness_weight)
         self.register_buffer("calibrated_scale", torch.zeros(()))
+        self._readers: ReaderTraining | None = None
+        if settings.readers:
+            self.fitted = (*self.fitted, "reader_confusions")
+            self.register_buffer("reader_confusions", torch.zeros(0))
         if architecture.class_count > FEW_CLASSES:
             self.capturable = False  # the number of candidates, and so a shape, differs between steps
         nn.init.zeros_(self.variance.weight)
@@ -79,7 +86,16 @@ class Promipl(AttentionModel):
         self.counted = torch.ones(len(bags), device=self.device)
         if self.settings.withheld:
             self.counted[draw_withheld(bags, self.settings.withheld, self.settings.seed)] = 0
+        if self.settings.readers:
+            self._readers = ReaderTraining(check_readings(bags.readings), len(bags), self.device)
+            self.reader_confusions = self._readers.first_confusions().to(self.device)
+            self._readers.believe(self.reader_confusions)
         return super().prepare(bags)
+
+    def load_weights(self, weights: dict[str, Any], *, assign: bool = False) -> None:
+        super().load_weights(weights, assign=assign)
+        if self._readers:
+            self._readers.believe(self.reader_confusions)
 
     def start_epoch(self, epoch: int) -> None:
         super().start_epoch(epoch)
@@ -140,13 +156,28 @@ class Promipl(AttentionModel):
         return thin_bags(step.instances, step.offsets, 1 - self.settings.instance_dropout, noise)
 
     def bag_losses(self, state: BagState, step: Step) -> Tensor:
-        return -self.bound(state, step.candidates)
+        if self._readers is None:
+            return -self.bound(state, step.candidates)
+        # The readings alone move the classifier. The bound still teaches q, for bags that come with only candidates.
+        bound = self.bound(state._replace(logits=state.logits.detach()), step.candidates)
+        return self._readers.bag_losses(state.logits, step.bags) - (bound - bound.detach())
+
+    def step_posterior(self, state: BagState, step: Step) -> Tensor:
+        """[B, k], given all that training knows of these bags' labels. No gradient passes."""
+        if self._readers is None:
+            return self.log_posterior(state, step.candidates).detach().exp()
+        return self._readers.log_joint(state.logits.detach(), step.bags).softmax(dim=1)
 
     def support(self, bags: Bags) -> Tensor:
         """[training bags, k]: the log likelihood, up to a constant, of what is known of a label, by class."""
+        if self._readers:
+            return self._readers.support
         return torch.where(torch.tensor(bags.candidates, device=self.device), 0, MASKED)
 
     def after_epoch(self, epoch: int, bags: Bags) -> None:
+        if self._readers:
+            self.reader_confusions.copy_(self._readers.next_confusions(self.reader_confusions))
+            self._readers.believe(self.reader_confusions)
         if self.settings.withheld and epoch == self.first_cycle:
             self._calibrate(bags)
             self.counted.fill_(1)

@@ -39,6 +39,6 @@ class PromiplPlus(Promipl):
     def _sharpening(self, state: BagState, step: Step) -> Tensor:
         """The bound has no gradient once a bag's other classes are ruled out, however unsure it is among the
         candidates. This term pulls each view of a bag towards what its recent views agreed on."""
-        step.label_weights.lerp_(self.log_posterior(state, step.candidates).detach().exp(), _RECENCY)
+        step.label_weights.lerp_(self.step_posterior(state, step), _RECENCY)
         ramp = ((self.elapsed - _SHARPENING_START) / _SHARPENING_RAMP).clamp(0, 1)
         return ramp * cross_entropy(state.logits, normalised(step.label_weights.square()))

@@ -4,23 +4,27 @@ A reader either attends, and then confuses classes as the whole crowd does, or g
 own. That is only the prior: their own counts take over as they grow, as fast as the readers' differences warrant.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaincinv, gammaln
 
 from mipl_runtime._internal.bags import Readings
-from mipl_runtime._internal.base import InputError
+from mipl_runtime._internal.base import Floats, InputError
 from mipl_runtime._internal.model import ReaderModel
 
 Doubles = NDArray[np.float64]
+
+# Between two readers' errors on one bag. Readings alone cannot show it, since a bag that fools everyone looks
+# like agreement. This value suits real crowd workers, and costs little where readers are independent.
+ERROR_CORRELATION = 0.2
 
 _MOST_CONFUSIONS = 1 << 22  # readers x classes x classes
 _FIRST_RELIABILITY = 0.8  # before anything is known; above chance, which is what ties a class to its name
 _MIXTURE_ROUNDS = 15
 _ATTENTION_PRIOR = 4.0  # readings' worth of the crowd's share of attention, given to each reader
-_PRIOR_STRENGTHS = np.geomspace(4, 256, 7)  # readings' worth of the prior, for each reader and class
+_PRIOR_STRENGTHS = (4.0, 32.0, 256.0)  # readings' worth of the prior, for each reader and class
 _INTERVAL = (0.025, 0.975)
 
 
@@ -55,24 +59,33 @@ def first_beliefs(readings: Readings, bag_count: int) -> Doubles:
     return alike.posterior(np.ones((bag_count, class_count)), readings).astype(np.float64)
 
 
-def fit_readers(readings: Readings, beliefs: Doubles) -> ReaderModel:
-    """The step of EM that follows from `beliefs` [B, k], each bag's posterior."""
-    confusions, _ = _fit_confusions(_expected_counts(readings, beliefs))
-    return ReaderModel(tuple(readings.names.tolist()), confusions.astype(np.float32))
-
-
-def measure_reliabilities(readings: Readings, beliefs: Doubles) -> Reliabilities:
-    """With 95% intervals. A reading of a doubtful bag says less about its reader, by Louis's formula."""
-    reader_count = len(readings.names)
+def fit_confusions(readings: Readings, beliefs: Doubles) -> Floats:
+    """As `ReaderModel.confusions`: the step of EM that follows from `beliefs` [B, k], each bag's posterior."""
     counts = _expected_counts(readings, beliefs)
-    confusions, _ = _fit_confusions(counts)
-    class_shares = beliefs.mean(axis=0)
-    estimate = np.diagonal(confusions[:-1], axis1=1, axis2=2) @ class_shares
+    priors, crowd = _fit_mixture(counts)
+    return np.concatenate([_shrunk(counts, priors), crowd[None]]).astype(np.float32)
 
+
+def reader_model(readings: Readings, confusions: Floats) -> ReaderModel:
+    """What a trained model keeps: the readers who gave one of `readings`, and the crowd."""
+    seen = np.unique(readings.readers)
+    return ReaderModel(tuple(readings.names[seen].tolist()), confusions[[*seen, -1]], ERROR_CORRELATION)
+
+
+def measure_reliabilities(readers: ReaderModel, readings: Readings, probabilities: Floats) -> Reliabilities:
+    """Of the `reader_model` of these readings, with 95% intervals.
+
+    A reading of a doubtful bag says less about its reader. Louis's formula gives how much less.
+    """
+    from scipy.special import betaincinv  # slow to import, and a command's help needs this module
+
+    beliefs = replace(readers, correlation=0.0).posterior(probabilities, readings).astype(np.float64)
+    estimate = np.diagonal(readers.confusions[:-1], axis1=1, axis2=2) @ beliefs.mean(axis=0)
+
+    _, reader, given = np.unique(readings.readers, return_inverse=True, return_counts=True)
     right = (beliefs[readings.bags] * readings.named).sum(axis=1).clip(0, 1)
-    given = np.bincount(readings.readers, minlength=reader_count)
-    doubt = np.bincount(readings.readers, right * (1 - right), minlength=reader_count)
-    worth = np.maximum(given - doubt / (estimate * (1 - estimate)), 0) + _ATTENTION_PRIOR
+    doubt = np.bincount(reader, right * (1 - right))
+    worth = np.maximum(given - doubt / (estimate * (1 - estimate)), 0)
     low, high = (betaincinv(worth * estimate + 0.5, worth * (1 - estimate) + 0.5, end) for end in _INTERVAL)
     return Reliabilities(given, estimate, np.minimum(low, estimate), np.maximum(high, estimate))
 
@@ -92,13 +105,6 @@ def _expected_counts(readings: Readings, beliefs: Doubles) -> Doubles:
     counts = np.zeros((len(readings.names), class_count, class_count))
     np.add.at(counts, (readings.readers[rows], slice(None), said), scaled[rows])
     return counts * even
-
-
-def _fit_confusions(counts: Doubles) -> tuple[Doubles, float]:
-    """[R + 1, y, c], with the crowd's last, and the strength of the prior."""
-    priors, crowd = _fit_mixture(counts)
-    strength = max(_PRIOR_STRENGTHS, key=lambda strength: _log_evidence(counts, strength * priors))
-    return np.concatenate([_normalised(counts + strength * priors), crowd[None]]), strength
 
 
 def _fit_mixture(counts: Doubles) -> tuple[Doubles, Doubles]:
@@ -125,11 +131,30 @@ def _fit_mixture(counts: Doubles) -> tuple[Doubles, Doubles]:
     return by_attending + by_guessing, usual * attentive + (1 - usual) / class_count
 
 
-def _log_evidence(counts: Doubles, prior: Doubles) -> float:
-    """Of the counts under a Dirichlet prior on each row, up to a constant."""
+def _shrunk(counts: Doubles, priors: Doubles) -> Doubles:
+    """Each row's posterior mean, over the prior's strengths too. How common each strength is, is learned, so
+    one reader's habit with one class can stand out while the other rows stay with the crowd."""
+    log_evidence = np.stack(
+        [_log_evidence(counts, strength * priors) for strength in _PRIOR_STRENGTHS], axis=2
+    )
+    evidence = np.exp(log_evidence - log_evidence.max(axis=2, keepdims=True))
+    shares = np.ones(len(_PRIOR_STRENGTHS))
+    for _ in range(_MIXTURE_ROUNDS):
+        weights = _normalised(evidence * shares)
+        shares = weights.sum(axis=(0, 1)) + 1
+    means = np.stack([_normalised(counts + strength * priors) for strength in _PRIOR_STRENGTHS], axis=2)
+    shrunk: Doubles = (weights[..., None] * means).sum(axis=2)
+    return shrunk
+
+
+def _log_evidence(counts: Doubles, prior: Doubles) -> Doubles:
+    """[R, y]: of each row's counts under a Dirichlet prior, up to a constant."""
+    from scipy.special import gammaln
+
     by_cell = gammaln(prior + counts) - gammaln(prior)
     by_row = gammaln(prior.sum(axis=2)) - gammaln((prior + counts).sum(axis=2))
-    return float(by_cell.sum() + by_row.sum())
+    log_evidence: Doubles = by_cell.sum(axis=2) + by_row
+    return log_evidence
 
 
 def _normalised(counts: Doubles) -> Doubles:
