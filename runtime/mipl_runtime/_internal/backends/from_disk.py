@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mipl_runtime._internal.backends.native import on_gpu
-from mipl_runtime._internal.bags import FileRows, chunk_bags, store_of
+from mipl_runtime._internal.bags import Rows, chunk_bags, is_on_disk, store_of
 from mipl_runtime._internal.base import BagError, InputError, check_candidates, check_offsets
 from mipl_runtime._internal.model import Novelty, Prediction, join_predictions
 
@@ -30,7 +30,7 @@ def predict_bags(
         if on_gpu(instances):
             raise InputError("novelty is computed on the CPU: give it arrays in host memory")
         predict = partial(_with_novelty, predict, novelty)
-    if isinstance(instances, FileRows):
+    if is_on_disk(instances):
         return _in_chunks(predict, instances, offsets, candidates, attention)
     return predict(instances, offsets, candidates, attention)
 
@@ -49,7 +49,7 @@ def _with_novelty(
 
 
 def _in_chunks(
-    predict: Predict, rows: FileRows, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
+    predict: Predict, rows: Rows, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
 ) -> Prediction:
     bounds = check_offsets(offsets, len(rows))
     mask = None if candidates is None else check_candidates(candidates, len(bounds) - 1)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mipl_runtime._internal.backends import streaming
-from mipl_runtime._internal.bags import Batch, FileRows, Rows, plan_batches
+from mipl_runtime._internal.bags import Batch, Rows, plan_batches, store_of
 from mipl_runtime._internal.base import (
     Floats,
     Indices,
@@ -20,7 +20,6 @@ from mipl_runtime._internal.base import (
     check_instances,
     check_offsets,
     check_width,
-    convert_instances,
 )
 from mipl_runtime._internal.model import OUTPUTS, ModelFile, Prediction, check_finite
 
@@ -46,7 +45,7 @@ class GraphBackend:
         self, instances: ArrayLike, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
     ) -> Prediction:
         architecture = self._model.architecture
-        rows = instances if isinstance(instances, FileRows) else convert_instances(instances)
+        rows = store_of(instances).rows()
         check_width(rows.shape[1], architecture.width)
         bounds = check_offsets(offsets, len(rows))
         shape = (len(bounds) - 1, architecture.class_count)

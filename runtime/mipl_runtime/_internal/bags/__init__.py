@@ -26,7 +26,7 @@ from mipl_runtime._internal.bags.patients import by_slide, keep_slides, merge_gr
 from mipl_runtime._internal.bags.provenance import COLUMNS, check_provenance
 from mipl_runtime._internal.bags.readings import Readings, unite_readings
 from mipl_runtime._internal.bags.slides import Slide, Slides, Tiles, bag_offsets
-from mipl_runtime._internal.bags.store import Rows, in_pieces, store_of
+from mipl_runtime._internal.bags.store import Rows, in_pieces, is_on_disk, store_of
 from mipl_runtime._internal.bags.texts import as_texts, check_spelling, quoted
 
 __all__ = [
@@ -57,6 +57,7 @@ __all__ = [
     "check_spelling",
     "chunk_bags",
     "in_pieces",
+    "is_on_disk",
     "keep_slides",
     "merge_groups",
     "naming_bags",

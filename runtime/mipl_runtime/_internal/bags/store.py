@@ -1,7 +1,7 @@
-"""Where instances are kept: in memory, or in a file for each slide. Only `store_of` tells the two apart."""
+"""Where instances are kept: in memory, or in a file for each slide. Only `is_on_disk` tells the two apart."""
 
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -73,8 +73,12 @@ class _Memory:
         return {"instances": self._rows, **offsets}
 
 
+def is_on_disk(instances: object) -> TypeGuard[FileRows]:
+    return type(instances) is FileRows
+
+
 def store_of(instances: ArrayLike | Rows) -> Store:
-    return instances if isinstance(instances, FileRows) else _Memory(instances)
+    return instances if is_on_disk(instances) else _Memory(instances)
 
 
 def in_pieces(rows: Rows) -> Iterator[Floats]:

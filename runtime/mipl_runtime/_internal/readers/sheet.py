@@ -1,6 +1,7 @@
 """The label sheet: what the readers thought of each bag."""
 
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -24,6 +25,8 @@ from mipl_runtime._internal.readers.split_sheet import LISTED, read_split_sheet,
 from mipl_runtime._internal.readers.tables import SIDE, read_columns
 
 _TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}")
+_WITH_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+_WITH_EXPONENT = re.compile(r"\d(\.\d+)?[eE]\+\d+")
 
 
 def named_columns(reading: Reading, split: PublishedSplit | None) -> Named:
@@ -170,6 +173,8 @@ def _same(bag: str, column: str, earlier: str | None, value: str | None) -> str 
 def _group_in(cell: str) -> str:
     if looks_blank(cell) or cell.casefold() == "unknown":
         raise InputError(f"group {cell!r} looks like a blank: give every bag its group, or one of its own")
+    if _WITH_EXPONENT.fullmatch(cell):
+        raise InputError(f"group {cell!r} may have lost digits to a spreadsheet: save the column as text")
     return cell
 
 
@@ -192,7 +197,14 @@ def _check_groups(entries: dict[str, Entry], column: str, *, of_all: bool) -> No
     for bag, entry in entries.items():
         if not entry.group and (entry.candidates() or (of_all and not entry.side)):
             raise InputError(f"{bag!r} has no {column}: give every bag one, or remove the column")
-    check_spelling({entry.group for entry in entries.values() if entry.group}, "groups")
+    groups = sorted({entry.group for entry in entries.values() if entry.group})
+    check_spelling(groups, "groups")
+    seen: dict[str, str] = {}
+    for group in groups:
+        letters = unicodedata.normalize("NFKC", group)
+        bare = re.sub(r"\D", "", letters) if _WITH_THOUSANDS.fullmatch(letters) else letters
+        if (other := seen.setdefault(bare, group)) != group:
+            raise InputError(f"groups {other!r} and {group!r} are one name in two forms: spell them alike")
 
 
 def _labelled(entries: dict[str, Entry], *, by_group: bool) -> set[str]:
