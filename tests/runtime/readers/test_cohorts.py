@@ -196,9 +196,7 @@ def test_bags_on_disk_are_classified_in_chunks_with_the_same_result(exported, mo
             atol=1e-5,
         )
         assert_allclose(result.attention, expected.attention, atol=1e-4)
-    assert set(result.backend.split(" and ")) == (
-        {"native", "onnxruntime"} if backend == "auto" else {backend}
-    )
+    assert result.backend == ("native" if backend == "auto" else backend)
 
 
 def test_a_large_bag_is_never_read_whole(exported, monkeypatch):
