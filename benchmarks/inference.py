@@ -11,8 +11,8 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from benchmarks import peers, workloads
-from benchmarks.timing import markdown, time_contenders
-from mipl_runtime import Bags, Classifier
+from benchmarks.timing import markdown, microseconds, time_contenders
+from mipl_runtime import Bags, Classifier, Prediction
 from mipl_runtime._internal.model import ModelFile, Precision
 from mipl_training._internal.fitting import keep_freed_memory
 
@@ -22,11 +22,13 @@ class Case(NamedTuple):
     bags: int
     memory: Literal["host", "pinned", "device"] = "host"  # where the input starts
     precision: Precision = "fp32"  # ours; peers always run in fp32
+    candidates: bool = False  # whether the call also gives the posterior
 
 
 CASES = {
     "cpu": [
         *(Case("design", bags) for bags in (1, 256, 7_000)),
+        Case("design", 7_000, candidates=True),
         Case("class-wise", 7_000),
         Case("birdsong", 390),
         Case("slide", 4),
@@ -34,6 +36,8 @@ CASES = {
     "cuda": [
         *(Case("design", bags) for bags in (1, 256, 7_000, 1_000_000)),
         *(Case("design", 1_000_000, "device", precision) for precision in ("fp32", "fp16")),
+        *(Case("design", bags, candidates=True) for bags in (1, 7_000)),
+        Case("design", 1_000_000, "device", candidates=True),
         Case("class-wise", 7_000),
         Case("birdsong", 390),
         Case("slide", 64, "pinned", "fp16"),
@@ -70,37 +74,53 @@ def _on_host(array: Any) -> Any:
     return array if isinstance(array, np.ndarray) else from_dlpack(array).cpu().numpy()
 
 
+def _peers(case: Case, work: peers.Work) -> dict[str, peers.Peer]:
+    found = peers.torch_peers(work, resident=case.memory == "device")
+    if case.memory != "device":
+        forms = peers.plain_forms(work)
+        found |= peers.onnxruntime_peers(forms, work.device)
+        if work.device == "cpu":
+            found |= peers.openvino_peers(forms)
+    return found
+
+
+def _ours(case: Case, work: peers.Work, folder: Path) -> Callable[[], Prediction]:
+    classifier = Classifier.load(workloads.model_path(case.model, case.precision, folder), device=work.device)
+    inputs: dict[str, Any] = {"instances": work.bags.instances, "offsets": work.bags.offsets}
+    if case.candidates:
+        inputs["candidates"] = work.bags.candidates
+    if case.memory == "device":
+        inputs = {name: torch.tensor(array, device="cuda") for name, array in inputs.items()}
+    elif case.memory == "pinned":
+        inputs["instances"] = torch.tensor(inputs["instances"]).pin_memory().numpy()
+    return partial(classifier.predict, inputs.pop("instances"), inputs.pop("offsets"), **inputs)
+
+
 def _measure(case: Case, device: str, folder: Path) -> dict[str, Any]:
     bags = workloads.make_bags(workloads.SHAPES[case.model], case.bags)
     model = ModelFile.read(workloads.model_path(case.model, "fp32", folder))
-    classifier = Classifier.load(workloads.model_path(case.model, case.precision, folder), device=device)
-    inputs: list[Any] = [bags.instances, bags.offsets]
-    if case.memory == "device":
-        inputs = [torch.tensor(array, device="cuda") for array in inputs]
-    elif case.memory == "pinned":
-        inputs[0] = torch.tensor(bags.instances).pin_memory().numpy()
-    ours = partial(classifier.predict, *inputs)
-    others = peers.torch_peers(model, bags, device, resident=case.memory == "device")
-    if case.memory != "device":
-        others |= peers.onnxruntime_peers(model, bags, device)
+    work = peers.Work(model, bags, device, case.candidates)
+    ours, others = _ours(case, work, folder), _peers(case, work)
 
-    expected = workloads.trained(case.model).predict(bags.instances, bags.offsets)
-    probabilities = _on_host(ours().probabilities)
-    error = float(np.abs(probabilities - expected.probabilities).max())
-    agreement = float((probabilities.argmax(axis=1) == expected.labels).mean())
+    output = "posterior" if case.candidates else "probabilities"
+    reference = workloads.trained(case.model).predict(
+        bags.instances, bags.offsets, candidates=bags.candidates
+    )
+    expected, result = getattr(reference, output), _on_host(getattr(ours(), output))
+    error = float(np.abs(result - expected).max())
+    agreement = float((result.argmax(axis=1) == expected.argmax(axis=1)).mean())
     if not (error < 1e-4 if case.precision == "fp32" else agreement >= 0.999):
         raise AssertionError(
             f"{case}: ours differs from PyTorch by {error:.1e}, and agrees on {agreement:.2%}"
         )
     for name, peer in others.items():
-        if (
-            not np.abs(np.concatenate([_on_host(part) for part in peer()]) - expected.probabilities).max()
-            < 1e-3
-        ):
+        peer_result = np.concatenate([_on_host(part) for part in peer()])
+        if not np.abs(peer_result - expected).max() < 1e-3:
             raise AssertionError(f"{case}: {name} differs from PyTorch")
 
+    others = peers.fastest(others)
     calls: dict[str, Callable[[], object]] = {"ours": ours, **others}
-    timings = time_contenders(calls)
+    timings = time_contenders(calls, seconds=0.5)
     best_peer = min(others, key=lambda name: timings[name]["median_us"])
     return case._asdict() | {
         "device": device,
@@ -121,25 +141,25 @@ def run(device: str) -> list[dict[str, Any]]:
         return [_measure(case, device, Path(folder)) for case in CASES[device]]
 
 
+def _describe(row: dict[str, Any]) -> str:
+    words = [row["model"]]
+    if row["candidates"]:
+        words.append("candidates")
+    if row["device"] == "cuda":
+        words.append(f"{row['memory']}, {row['backend']} {row['precision']}")
+    return ", ".join(words)
+
+
 def format_table(rows: list[dict[str, Any]]) -> str:
-    """Microseconds: the median, then the 99th percentile in brackets."""
-    lines = [["Model", "Bags", "Input", "Ours", "Best peer", "Its time", "Floor", "Best peer / ours"]]
+    lines = [["Model", "Bags", "Ours, µs", "Floor", "Best peer", "Ratio"]]
     for row in rows:
-        ours, peer = (
-            "{median_us:,.1f} ({p99_us:,.1f})".format(**row["timings"][who])
-            for who in ("ours", row["best_peer"])
-        )
-        floor = f"{row['floor_us']:,.1f}" if row["floor_us"] else ""
-        source = f"{row['memory']}, {row['backend']} {row['precision']}"
         lines.append(
             [
-                row["model"],
+                _describe(row),
                 f"{row['bags']:,}",
-                source,
-                ours,
-                row["best_peer"],
-                peer,
-                floor,
+                microseconds(row["timings"]["ours"]["median_us"]),
+                microseconds(row["floor_us"]) if row["floor_us"] else "",
+                peers.runtime_of(row["best_peer"]),
                 f"{row['speedup']:.2f}",
             ]
         )

@@ -10,7 +10,6 @@ import numpy as np
 
 Call = Callable[[], object]
 
-_ROUNDS = 5
 _MOST_QUEUED_CALLS = 200
 
 
@@ -23,9 +22,9 @@ class Timing(TypedDict):
 
 
 def time_contenders(
-    contenders: Mapping[str, Call], *, device: str = "cpu", seconds: float = 1.0
+    contenders: Mapping[str, Call], *, device: str = "cpu", seconds: float = 1.0, rounds: int = 5
 ) -> dict[str, Timing]:
-    """Time each call for about `seconds`, and at least five times.
+    """Time each call for about `seconds`, and at least once a round.
 
     The contenders take turns over several rounds, so that a drift in the machine's speed falls on all
     alike. Each turn starts once the last one's threads have stopped spinning, and with a warm-up that
@@ -35,11 +34,11 @@ def time_contenders(
     calls queue on torch's current stream, and events time them there.
     """
     sample = {"cpu": _sample_on_host, "cuda": _sample_on_stream}[device]
-    turn = seconds / _ROUNDS
+    turn = seconds / rounds
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     gc.disable()
     try:
-        for _, (name, call) in itertools.product(range(_ROUNDS), contenders.items()):
+        for _, (name, call) in itertools.product(range(rounds), contenders.items()):
             _wait_until_idle()
             warm_up = sample(call, turn / 10)
             samples[name] += warm_up if warm_up[0] > turn * 1e6 else sample(call, turn)
@@ -89,6 +88,10 @@ def _sample_on_stream(call: Call, seconds: float) -> list[float]:
         event.record()
     stream.synchronize()
     return [earlier.elapsed_time(later) * 1e3 for earlier, later in itertools.pairwise(events)]
+
+
+def microseconds(time: float) -> str:
+    return f"{time:,.1f}" if time < 100 else f"{time:,.0f}"
 
 
 def markdown(lines: list[list[str]]) -> str:

@@ -1,0 +1,76 @@
+"""What int8 costs and saves on a cohort of real tile features, which is not part of the project."""
+
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from benchmarks import workloads
+from benchmarks.timing import markdown
+from mipl_export._internal.export import export
+from mipl_runtime import Bags, Classifier, read_bags
+from mipl_runtime._internal.base import say
+
+_MAKE_COHORT = Path(__file__).parents[2] / "shared" / "data" / "cohort" / "make_cohort.py"
+_SEEDS = range(4)  # the first gives the training slides, and each gives 300 test slides
+_SUFFIXES = (".onnx", ".mipl")
+
+
+def _make_cohort(seed: int, folder: Path) -> Bags:
+    """Writes the training slides, and returns the test slides."""
+    subprocess.run([sys.executable, _MAKE_COHORT, "A", str(seed), folder], check=True)
+    return read_bags(folder / "test.npz")
+
+
+def run(device: str) -> list[dict[str, Any]]:
+    if device != "cpu":
+        return []
+    if not _MAKE_COHORT.exists():
+        say(f"agreement is not measured: there is no {_MAKE_COHORT}")
+        return []
+    with TemporaryDirectory() as name:
+        folder, sizes = Path(name), {}
+        _make_cohort(_SEEDS[0], folder)
+        workloads.train(read_bags(folder / "train.npz")).save(folder / "model.pt")
+        for precision in ("fp32", "int8"):
+            for suffix in _SUFFIXES:
+                path = folder / f"{precision}{suffix}"
+                export(folder / "model.pt", path, precision, tensorrt=False)
+                sizes[path.name] = path.stat().st_size
+        classifiers = [Classifier.load(folder / f"{name}.onnx", device="cpu") for name in ("fp32", "int8")]
+        results = []
+        for seed in _SEEDS:
+            bags = _make_cohort(seed, folder)
+            results.append(
+                [model.predict(bags.instances, bags.offsets).probabilities for model in classifiers]
+            )
+    full, narrow = np.concatenate(results, axis=1)
+    errors = np.abs(narrow - full).max(axis=1)
+    return [
+        {
+            "bags": len(full),
+            "same_labels": int((narrow.argmax(axis=1) == full.argmax(axis=1)).sum()),
+            "mean_difference": float(errors.mean()),
+            "largest_difference": float(errors.max()),
+            "bytes": sizes,
+        }
+    ]
+
+
+def format_table(rows: list[dict[str, Any]]) -> str:
+    (row,) = rows
+    shares = [row["bytes"][f"int8{suffix}"] / row["bytes"][f"fp32{suffix}"] for suffix in _SUFFIXES]
+    return markdown(
+        [
+            ["Same label", "Mean error", "Largest", *(f"Size, `{suffix}`" for suffix in _SUFFIXES)],
+            [
+                f"{row['same_labels']:,} of {row['bags']:,}",
+                f"{row['mean_difference']:.4f}",
+                f"{row['largest_difference']:.3f}",
+                *(f"{share:.1%}" for share in shares),
+            ],
+        ]
+    )

@@ -1,0 +1,54 @@
+"""The slide model in int8, beside our own fp32 and the general runtimes' int8."""
+
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from benchmarks import peers, workloads
+from benchmarks.timing import markdown, time_contenders
+from mipl_runtime import Classifier
+from mipl_runtime._internal.model import ModelFile
+
+_BAGS = 4
+_ALLOWED = 0.05  # in the logarithm of a probability, since the model is sure of these bags
+
+
+def _ours(classifier: Classifier, work: peers.Work) -> list[Any]:
+    return [classifier.predict(work.bags.instances, work.bags.offsets).probabilities]
+
+
+def run(device: str) -> list[dict[str, Any]]:
+    if device != "cpu":
+        return []
+    with TemporaryDirectory() as folder:
+        narrow, full = (workloads.model_path("slide", name, Path(folder)) for name in ("int8", "fp32"))
+        work = peers.Work(ModelFile.read(full), workloads.make_bags(workloads.SHAPES["slide"], _BAGS))
+        ours: dict[str, peers.Peer] = {
+            name: partial(_ours, Classifier.load(path, backend="native", device="cpu"), work)
+            for name, path in (("Ours", narrow), ("Ours in fp32", full))
+        }
+    forms = peers.int8_forms(work)
+    others = peers.onnxruntime_peers(forms) | peers.openvino_peers({"static": forms["static"]})
+
+    expected = workloads.trained("slide").predict(work.bags.instances, work.bags.offsets).probabilities
+    errors = {
+        name: float(np.abs(np.log(np.concatenate(call()) / expected)).max()) for name, call in (ours | others).items()
+    }
+    if not all(error < _ALLOWED for error in errors.values()):
+        raise AssertionError(f"some differ from PyTorch: {errors}")
+    timings = time_contenders(ours | peers.fastest(others), seconds=2)
+    return [
+        {"contender": name, "largest_log_difference": errors[name], **timing} for name, timing in timings.items()
+    ]
+
+
+def format_table(rows: list[dict[str, Any]]) -> str:
+    best: dict[str, float] = {}
+    for row in rows:
+        runtime = peers.runtime_of(row["contender"])
+        best[runtime] = min(row["median_us"], best.get(runtime, np.inf))
+    lines = [[runtime, f"{time / 1e3:.0f}", f"{time / best['Ours']:.2f}"] for runtime, time in best.items()]
+    return markdown([["int8", "ms", "Ratio"], *lines])
