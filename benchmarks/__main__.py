@@ -4,13 +4,15 @@ import argparse
 import os
 import platform
 import re
+import time
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks import inference, pooling, process, serving, training
+from benchmarks import agreement, inference, int8, pooling, process, serving, training
+from mipl_ext import _cpu
 from mipl_runtime._internal.backends import library
 from mipl_runtime._internal.base import make_folder
 from mipl_training._internal.runs import write_json
@@ -19,6 +21,8 @@ from mipl_training._internal.runs import write_json
 PARTS = {
     "pooling": pooling,
     "inference": inference,
+    "int8": int8,
+    "agreement": agreement,
     "process": process,
     "serving": serving,
     "training": training,
@@ -30,7 +34,7 @@ def _machine() -> dict[str, Any]:
     return {
         "cpu": name[1] if name else platform.machine(),
         "cores": len(os.sched_getaffinity(0)),
-        "instruction_set": torch.backends.cpu.get_cpu_capability(),
+        "instruction_set": _cpu.instruction_sets()[0],
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
         "onnxruntime": library().__version__,
         **{package: version(package) for package in ("torch", "numpy")},
@@ -46,13 +50,20 @@ def main() -> None:
     arguments = parser.parse_args()
     make_folder(arguments.json.parent)
     report: dict[str, Any] = {"machine": _machine()}
-    print(report["machine"])
+    if "cpu" in arguments.device:
+        report["machine"]["openvino"] = version("openvino")
     if "cuda" in arguments.device:
         library().preload_dlls()
+    print(report["machine"])
     for name in sorted(arguments.only, key=list(PARTS).index):
         for device in arguments.device:
-            rows = PARTS[name].run(device)
-            print(f"\n{name} on {device}\n\n{PARTS[name].format_table(rows)}", flush=True)
+            start = time.monotonic()
+            if not (rows := PARTS[name].run(device)):
+                continue
+            print(
+                f"\n{name} on {device}, in {time.monotonic() - start:.0f} s\n\n{PARTS[name].format_table(rows)}",
+                flush=True,
+            )
             report.setdefault(name, []).extend(rows)
             write_json(arguments.json, report)
     print(f"\nwrote {arguments.json}")

@@ -1,5 +1,6 @@
 """What int8 costs and saves on a cohort of real tile features, which is not part of the project."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import workloads
 from benchmarks.timing import markdown
-from mipl_export._internal.export import export
+from mipl_export._internal.export import convert
 from mipl_runtime import Bags, Classifier, read_bags
 from mipl_runtime._internal.base import say
+from mipl_training import load_checkpoint
 
 _MAKE_COHORT = Path(__file__).parents[2] / "shared" / "data" / "cohort" / "make_cohort.py"
 _SEEDS = range(4)  # the first gives the training slides, and each gives 300 test slides
@@ -34,12 +35,13 @@ def run(device: str) -> list[dict[str, Any]]:
     with TemporaryDirectory() as name:
         folder, sizes = Path(name), {}
         _make_cohort(_SEEDS[0], folder)
-        workloads.train(read_bags(folder / "train.npz")).save(folder / "model.pt")
+        train = [shutil.which("mipl-train") or "mipl-train", "train.npz", "--split", "all"]
+        subprocess.run([*train, "--device", "cpu"], cwd=folder, check=True, capture_output=True)
+        checkpoint = load_checkpoint(folder / "model.pt")
         for precision in ("fp32", "int8"):
-            for suffix in _SUFFIXES:
-                path = folder / f"{precision}{suffix}"
-                export(folder / "model.pt", path, precision, tensorrt=False)
-                sizes[path.name] = path.stat().st_size
+            model = convert(checkpoint, precision)
+            for suffix, form in zip(_SUFFIXES, (model, model.without_graph()), strict=True):
+                sizes[precision + suffix] = (folder / (precision + suffix)).write_bytes(form.to_bytes())
         classifiers = [Classifier.load(folder / f"{name}.onnx", device="cpu") for name in ("fp32", "int8")]
         results = []
         for seed in _SEEDS:

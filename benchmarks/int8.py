@@ -35,13 +35,15 @@ def run(device: str) -> list[dict[str, Any]]:
 
     expected = workloads.trained("slide").predict(work.bags.instances, work.bags.offsets).probabilities
     errors = {
-        name: float(np.abs(np.log(np.concatenate(call()) / expected)).max()) for name, call in (ours | others).items()
+        name: float(np.abs(np.log(np.concatenate(call()) / expected)).max())
+        for name, call in (ours | others).items()
     }
     if not all(error < _ALLOWED for error in errors.values()):
         raise AssertionError(f"some differ from PyTorch: {errors}")
     timings = time_contenders(ours | peers.fastest(others), seconds=2)
     return [
-        {"contender": name, "largest_log_difference": errors[name], **timing} for name, timing in timings.items()
+        {"contender": name, "largest_log_difference": errors[name], **timing}
+        for name, timing in timings.items()
     ]
 
 

@@ -52,11 +52,7 @@ def make_bags(shape: Shape, count: int, seed: int = 0, sizes: tuple[int, int] | 
 def trained(name: str) -> Checkpoint:
     """Briefly trained, since the share of zero activations, and so our speed, depends on the weights."""
     bags = make_bags(SHAPES[name], 512, seed=1, sizes=(3, 6))
-    return train(bags, epochs=20, **SHAPES[name].settings)
-
-
-def train(bags: Bags, **chosen: Any) -> Checkpoint:
-    trainer = Trainer(bags, resolve_settings(bags, **chosen), torch.device("cpu"))
+    trainer = Trainer(bags, resolve_settings(bags, epochs=20, **SHAPES[name].settings), torch.device("cpu"))
     return Checkpoint(trainer.run(), bags.class_names())
 
 

@@ -1,5 +1,7 @@
 """Narrow precisions: what is stored, and every int8 backend against the same arithmetic in NumPy."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -220,3 +222,50 @@ def test_an_fp16_file_stores_the_weights_that_it_computes_with(exported):
         assert_array_equal(
             half.weights[name], array.astype("f2").astype("f4") if name in halved else array, strict=True
         )
+
+
+@pytest.mark.parametrize("output", ["model.onnx", "model.mipl"])
+def test_export_counts_the_labels_that_agree_on_the_users_bags(command, exported, output):
+    checkpoint, bags = exported()[0], make_bags(300, seed=2)
+    checkpoint.save("model.pt")
+    bags.save("mine.npz")
+    finished = command("mipl-export", "model.pt", "--precision", "int8", "--bags", "mine.npz", "-o", output)
+    assert (finished.code, finished.out) == (0, "")
+    found, expected = (
+        model.predict(bags.instances, bags.offsets) for model in (Classifier.load(output), checkpoint)
+    )
+    assert (
+        f"agree with PyTorch's on {(found.labels == expected.labels).sum()} of 300 bags of mine.npz"
+        in finished.err
+    )
+    assert f"{np.abs(found.probabilities - expected.probabilities).max():.1e} at worst" in finished.err
+    assert sorted(path.name for path in Path().iterdir()) == sorted(["mine.npz", "model.pt", output])
+
+
+def test_export_reports_on_synthetic_bags_and_warns_of_changed_labels(command, exported):
+    checkpoint, path = exported("design", "int8")
+    checkpoint.save("model.pt")
+    assert "of 2,000 synthetic bags" in command("mipl-export", "model.pt", "--precision", "int8").err
+
+    many = make_bags(20_000, seed=3)
+    labels = [
+        model.predict(many.instances, many.offsets).labels for model in (Classifier.load(path), checkpoint)
+    ]
+    many.select([np.argmax(labels[0] != labels[1]), np.argmax(labels[0] == labels[1])]).save("close.npz")
+    finished = command("mipl-export", "model.pt", "--precision", "int8", "--bags", "close.npz")
+    assert (finished.code, "int8 changes 50.0% of these labels" in finished.err) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--tensorrt"], "runs on a CPU only"),
+        (["--bags", "absent.npz"], "absent.npz"),
+        (["--bags", "wide.npz"], "wide.npz"),
+    ],
+)
+def test_export_refuses_and_writes_nothing(command, exported, options, cause):
+    exported()[0].save("model.pt")
+    make_bags(3, width=7).save("wide.npz")
+    assert cause in command("mipl-export", "model.pt", "--precision", "int8", *options).refusal()
+    assert not Path("model.onnx").exists()

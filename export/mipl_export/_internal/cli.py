@@ -7,7 +7,7 @@ import typer
 
 from mipl_runtime._internal.base import InputError, open_input
 from mipl_runtime._internal.cli import Version, run_command
-from mipl_runtime._internal.model import FLAT_SUFFIX, Precision
+from mipl_runtime._internal.model import FLAT_SUFFIX, PRECISIONS, Precision
 
 
 def export(
@@ -18,7 +18,13 @@ def export(
             "--output", "-o", help="A .onnx file, with any engine beside it, or a .mipl file for C."
         ),
     ] = Path("model.onnx"),
-    precision: Annotated[Precision, typer.Option(help="Of the encoder; scores and sums stay fp32.")] = "fp32",
+    precision: Annotated[
+        Precision,
+        typer.Option(help="Of the encoder and the gates: fp16 for a GPU, int8 for a CPU. Scores stay fp32."),
+    ] = "fp32",
+    bags: Annotated[
+        Path | None, typer.Option(help="Your bags, on which to count the labels that agree with PyTorch's.")
+    ] = None,
     tensorrt: Annotated[
         bool | None, typer.Option(help="Require an engine, or skip it. By default one is built if it can be.")
     ] = None,
@@ -26,9 +32,11 @@ def export(
 ) -> None:
     """Export a checkpoint to ONNX and TensorRT or for the C library, and check the result against PyTorch.
 
-    Example: mipl-export model.pt --precision fp16
+    Example: mipl-export model.pt --precision int8 --bags bags.npz
     """
     open_input(checkpoint).close()
+    if tensorrt and "cuda" not in PRECISIONS[precision].devices:
+        raise InputError(f"an {precision} model runs on a CPU only, so --tensorrt can build no engine for it")
     suffix = output.suffix.lower()
     if suffix not in (".onnx", FLAT_SUFFIX):
         raise InputError(f"{output}: the output's name must end in .onnx or {FLAT_SUFFIX}")
@@ -39,9 +47,9 @@ def export(
     from mipl_export._internal import export as exporter  # imports torch, which takes seconds
 
     if suffix == FLAT_SUFFIX:
-        exporter.export_flat(checkpoint, output, precision)
+        exporter.export_flat(checkpoint, output, precision, bags)
     else:
-        exporter.export(checkpoint, output, precision, tensorrt)
+        exporter.export(checkpoint, output, precision, tensorrt, bags)
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mipl_export._internal.agreement import OwnBags, report_agreement
 from mipl_export._internal.graph import build_graph
 from mipl_export._internal.probes import checked_probes, stored_probes
 from mipl_export._internal.weights import inference_weights
@@ -61,11 +62,14 @@ class ParityError(UnavailableError):
     """A backend runs, and its results are not PyTorch's."""
 
 
-def export(source: Path, output: Path, precision: Precision, tensorrt: bool | None) -> None:
+def export(
+    source: Path, output: Path, precision: Precision, tensorrt: bool | None, bags: Path | None = None
+) -> None:
     """With `tensorrt` None, an engine is built if it can be. With True, nothing is written without one."""
     if tensorrt:
         require_tensorrt()
     checkpoint = load_checkpoint(source)
+    own_bags = None if bags is None else OwnBags.read(bags, checkpoint)
     with naming(source):
         model = convert(checkpoint, precision, file_sha256(source))
         probes = checked_probes(checkpoint)
@@ -74,6 +78,7 @@ def export(source: Path, output: Path, precision: Precision, tensorrt: bool | No
             engine = _checked_engine(model, probes) if tensorrt else None
         except UnavailableError as error:
             raise InputError(f"nothing was written: {_with_advice(error) if tensorrt else error}") from None
+    report_agreement(model, probes, own_bags)
     write_file(output, model.to_bytes())
     say(f"wrote {output} ({precision})")
 
@@ -94,9 +99,10 @@ def export(source: Path, output: Path, precision: Precision, tensorrt: bool | No
         warnings.warn(_with_advice("; ".join(failures)), stacklevel=1)
 
 
-def export_flat(source: Path, output: Path, precision: Precision) -> None:
+def export_flat(source: Path, output: Path, precision: Precision, bags: Path | None = None) -> None:
     """A `model.mipl`. Only our own kernels can run it, so they must cover it and pass."""
     checkpoint = load_checkpoint(source)
+    own_bags = None if bags is None else OwnBags.read(bags, checkpoint)
     with naming(source):
         model = convert(checkpoint, precision, file_sha256(source)).without_graph()
         probes, setup = checked_probes(checkpoint), Setup(model, "native", "cpu")
@@ -105,10 +111,11 @@ def export_flat(source: Path, output: Path, precision: Precision) -> None:
             _check(setup, probes)
         except UnavailableError as error:
             raise InputError(f"nothing was written: {error}") from None
+    report_agreement(model, probes, own_bags)
     write_file(output, model.to_bytes())
     say(f"wrote {output} ({precision})")
-    if "cuda" in PRECISIONS[precision].devices:
-        _check_on_gpu(model, probes)
+    if "cuda" in PRECISIONS[precision].devices and (failures := _check_on_gpu(model, probes)):
+        warnings.warn(_with_advice("; ".join(failures)), stacklevel=1)
 
 
 def _check_on_cpu(model: ModelFile, probes: Probes) -> None:
@@ -124,9 +131,9 @@ def _check_on_cpu(model: ModelFile, probes: Probes) -> None:
 
 def _check_on_gpu(model: ModelFile, probes: Probes) -> list[str]:
     """What failed, and why."""
-    failures = []
     if not gpu_present():
-        return None
+        return []
+    failures = []
     for name in ("native",) if model.proto is None else ("native", "onnxruntime"):
         try:
             _check(Setup(model, name, "cuda"), probes)
