@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from mipl_export._internal.graph import build_graph
 from mipl_export._internal.quantise import quantise, stored_weights
 from mipl_ext import _cpu
-from mipl_runtime import Classifier, InputError
+from mipl_runtime import Bags, Classifier, InputError
 from mipl_runtime._internal.backends import library
 from mipl_runtime._internal.model import Architecture, Layer, ModelFile
 from tests.cpp_ext.forward_reference import random_bags, random_weights, reference_predict
@@ -247,7 +247,8 @@ def test_export_reports_on_synthetic_bags_and_warns_of_changed_labels(command, e
     checkpoint.save("model.pt")
     assert "of 2,000 synthetic bags" in command("mipl-export", "model.pt", "--precision", "int8").err
 
-    many = make_bags(20_000, seed=3)
+    clear = make_bags(20_000, seed=3)  # whose instances are dealt out again, so that many bags are near a tie
+    many = Bags.from_arrays(np.random.default_rng(0).permutation(clear.instances), clear.offsets)
     labels = [
         model.predict(many.instances, many.offsets).labels for model in (Classifier.load(path), checkpoint)
     ]
