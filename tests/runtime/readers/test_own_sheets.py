@@ -287,6 +287,19 @@ def test_a_patient_table_is_joined_to_a_slide_table(key, order):
         read_bags("f", labels=[slides, sheet("person,label / q0,a")])
 
 
+@pytest.mark.parametrize("key", ["ID", "Study ref"])
+def test_the_joining_column_is_the_group_whatever_it_is_called(key):
+    sheets = [sheet(f"file,{key} / s1,7 / s2,8 / s3,7"), sheet(f"{key},status / 7,a / 8,b", "patients.csv")]
+    bags = read_bags("f", labels=sheets)
+    assert (sets_of(bags), bags.groups.tolist()) == (PLAIN, ["7", "8", "7"])
+
+
+def test_one_reader_does_not_overrule_a_bag_files_true_labels():
+    np.savez("own.npz", instances=[[0], [1]], offsets=range(3), ids=[*"xy"], labels=[0, 1], classes=[*"ab"])
+    bags = read_bags("own.npz", labels=sheet("id,Dr A / x,b / y,a"), label_column="Dr A")
+    assert (sets_of(bags), truths_of(bags)) == ({"x": "b", "y": "a"}, ["a", "b"])
+
+
 def test_patients_numbers_are_not_taken_for_slides_numbers():
     np.savez("numbered.npz", instances=np.ones((3, 1)), offsets=range(4))
     sheets = [sheet("patient,label / 1,a / 2,b", "patients.csv"), sheet("slide,patient / 0,2 / 1,2 / 2,1")]
@@ -366,6 +379,12 @@ def test_a_long_tables_class_flags_are_never_features(source):
     assert (bags.extractor, bags.instances[:, 1].tolist()) == ("columns f0, hot", [1, 0, 0, 0, 1])
     assert sets_of(bags) == {"x": "heron", "y": "heron;wren", "z": "wren"}
     assert ("taken as the candidates" in said) == (source == "nothing")
+
+
+def test_a_lone_class_flag_is_no_feature_either():
+    bags, said = read_aloud(sheet(TABLE, "t.csv"), bag_column="id", classes=["heron", "crow"])
+    assert (bags.extractor, bags.candidates) == ("columns f0, hot, wren", None)
+    assert "not used: 'heron'" in said
 
 
 def test_flags_of_other_things_stay_features():

@@ -98,6 +98,9 @@ class Vocabulary:
             self._read[cell] = self._guessed(cell) if self._map is None else self._declared(cell, self._map)
         return self._read[cell]
 
+    def classes_of_flag(self, column: str) -> list[str]:
+        return [column] if self._map is None else self.classes_in(column)
+
     def true_class(self, cell: str) -> str | None:
         if self._map is None:
             return _not_blank(cell) or None

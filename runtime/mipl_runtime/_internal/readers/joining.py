@@ -29,11 +29,13 @@ class Rows:
     bags: list[str | None] = field(default_factory=list)  # the id that each row is about
     places: list[str] = field(default_factory=list)  # of each row, for messages
     ids: list[str] = field(default_factory=list)  # the columns that gave ids
-    links: list[str] = field(default_factory=list)  # the columns on which sheets were joined
+    links: list[str] = field(default_factory=list)  # the columns on which label sheets were joined
+    _spellings: dict[str, str] = field(default_factory=dict)
 
     def add(self, table: TextTable, rows: Sequence[int], bags: Sequence[str | None]) -> None:
         for name, cells in table.columns.items():
-            column = self.columns.setdefault(self.spelling(name), [""] * len(self.bags))
+            spelling = self._spellings.setdefault(plain(name), name)
+            column = self.columns.setdefault(spelling, [""] * len(self.bags))
             column += [cells[row] for row in rows]
         self.bags += bags
         self.places += [f"{table.name}: row {table.numbers[row]}" for row in rows]
@@ -42,7 +44,7 @@ class Rows:
 
     def spelling(self, name: str) -> str:
         """As the first sheet with this column has it."""
-        return next((column for column in self.columns if plain(column) == plain(name)), name)
+        return self._spellings.get(plain(name), name)
 
 
 class _IdColumn(NamedTuple):
@@ -204,4 +206,5 @@ def _add_by_link(rows: Rows, table: TextTable, link: str) -> None:
     warn_of(table.name, f"rows whose {link} has no bag", strangers)
     pairs = [(row, bag) for row, cell in enumerate(cells) for bag in slides.get(cell, [None])]
     rows.add(table, [row for row, _ in pairs], [bag for _, bag in pairs])
-    rows.links.append(rows.spelling(link))
+    if SIDE not in table.columns or looks_like_group(link):
+        rows.links.append(rows.spelling(link))

@@ -76,6 +76,9 @@ def read_long_table(
     }
     known = set(map(plain, known)) - {""}
     features, names = _without_flags(path, table, known)
+    if any(sheet.gives_candidates for sheet in sheets):
+        flags = [name for name in table.instances.names if about.columns.pop(name, None)]
+        warn_of(path, "columns of 0 and 1 that are left out, since they are classes", flags)
 
     with naming(path):
         order = np.argsort(table.members, kind="stable")

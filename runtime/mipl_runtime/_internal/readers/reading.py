@@ -136,8 +136,7 @@ def _find(
         if reading.labels or (split and split.sheet):
             from mipl_runtime._internal.readers.sheet import read_sheet
 
-            own = bags.class_names() if bags.candidates is not None or bags.classes is not None else ()
-            sheets.append(read_sheet(reading, bags.ids.tolist(), classes, split=split, own_classes=own))
+            sheets.append(read_sheet(reading, bags.ids.tolist(), classes, split=split, own=bags))
 
     bags = label_bags(bags, sheets, reading.bag_by)
     if problems and not reading.skip_bad:

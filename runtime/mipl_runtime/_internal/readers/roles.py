@@ -20,9 +20,9 @@ _LIKE_GROUP = re.compile(
     r".*(patient|case|subject|participant|donor|animal)(submitter)?"
     r"(ids?|no\.?|nr\.?|num|number|#|name|code|barcode|uuid|key)?|mrn|pid|pat(id|no|nr)?|pt(id|no)|submitterid"
 )
-_READER = re.compile(
+_READER = re.compile(  # who spoke
     "(reader|pathologist|rater|annotator|observer|worker|doctor|expert|reviewer|grader)(id|name)?"
-)  # who spoke
+)
 _COUNTER = re.compile(r"index|class|split|fold|instance(id)?|unnamed:\d+")
 
 Columns = Mapping[str, Sequence[str]]
@@ -110,7 +110,9 @@ def find_roles(
     if not opinions and not flags:
         if truth and truth == label:
             opinions = [truth]
-        elif len(free) == 1 and not (truth or group) and _may_be_labels(free[0]):
+        elif (
+            keys and len(free) == 1 and not (truth or group) and _may_be_labels(free[0])
+        ):  # a sheet of two columns
             opinions, reader = free, None
     elif len(opinions) == 1 and (named.labels or opinions == [label]):
         truth = truth or opinions[0]
@@ -121,7 +123,8 @@ def find_roles(
     if reader and readers[1:] and not _has_several_speakers(columns[reader], bags):
         others.append(reader)  # such as whoever signed the case out, beside a column for each reader
         reader = None
-    unused = [name for name in others if name not in (*flags, *opinions)]
+    used = {*flags, *opinions}
+    unused = [name for name in others if name not in used]
     return Roles(opinions, flags, truth, group, reader, named.side, readers, unused)
 
 

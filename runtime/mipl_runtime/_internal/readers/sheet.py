@@ -6,7 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from mipl_runtime._internal.bags import check_spelling
+from mipl_runtime._internal.bags import Bags, check_spelling
 from mipl_runtime._internal.base import InputError, naming
 from mipl_runtime._internal.readers.class_names import (
     ClassMap,
@@ -41,12 +41,12 @@ def read_sheet(
     classes: Sequence[str] | None = None,
     *,
     split: PublishedSplit | None = None,
-    own_classes: Collection[str] = (),
+    own: Bags | None = None,
     elsewhere: Collection[str] = (),
 ) -> Sheet:
     """What the sheets say of these `ids`. With a model's `classes` they need give no candidates.
 
-    `own_classes` are those that the bags came with. Columns that were found `elsewhere` need not be here too.
+    The bags may have labels of their `own`. Columns that were found `elsewhere` need not be here too.
     """
     matcher = Matcher(ids)
     tables = [read_columns(path) for path in reading.labels]
@@ -64,27 +64,43 @@ def read_sheet(
             for given in named.all()
             if given not in elsewhere or (not given.isdecimal() and find_column(rows.columns, given))
         }
-        named = named.spelled(spellings)
-        # Of the columns that join two sheets, one that names patients is the group, whatever it is called.
-        named = named._replace(group=named.group or next(filter(looks_like_group, rows.links), None))
         known = [*(classes or ()), *(class_map.meanings if class_map else ())]
-        roles = find_roles(
-            rows.columns, rows.bags, named, ["", *rows.ids, *rows.links], set(map(plain, known))
-        )
-        if not roles.opinions and not roles.flags:
-            has_purpose = reading.bag_by or named.all() or elsewhere or not roles.unused
-            needs_none = (
-                classes is not None or own_classes or elsewhere or (reading.bag_by and not roles.unused)
+        roles = _find_roles(rows, named.spelled(spellings), known)
+        if not roles.opinions and not roles.flags and reading.labels:
+            is_understood = not roles.unused or reading.bag_by or named.all()
+            are_labelled = (
+                classes is not None or elsewhere or (own is not None and own.candidates is not None)
             )
-            if reading.labels and not (has_purpose and needs_none):
+            only_groups = reading.bag_by and not roles.unused
+            if not (is_understood and (are_labelled or only_groups)):
+                header = [column for column in rows.columns if column != SIDE][:12]
                 raise InputError(
                     "needs a column named candidates or label, or one of 0 and 1 for each class: "
-                    f"name yours with --label-column; it has {[name for name in rows.columns if name != SIDE][:12]}"
+                    f"name yours with --label-column; it has {header}"
                 )
+    own_classes = () if own is None else own.class_names()
+    if (
+        own is not None
+        and own.labels is not None
+        and named.labels
+        and not named.truth
+        and roles.truth in roles.opinions
+    ):
+        roles = roles._replace(truth=None)  # one reader does not overrule a bag file's true labels
     sheet = gather(name, rows, roles, ids, reading, classes, class_map, own_classes)
     if not roles.group and classes is None and reading.labels:
-        _warn_of_patients(name, [*roles.unused, *rows.links], list(sheet.entries))
+        _warn_of_patients(name, roles.unused, list(sheet.entries))
     return sheet
+
+
+def _find_roles(rows: Rows, named: Named, classes: Sequence[str]) -> Roles:
+    """The column that joins a patient table to the slides is the group, whatever it is called."""
+    named = named._replace(group=named.group or next(filter(looks_like_group, rows.links), None))
+    keys = ["", *rows.ids, *rows.links]
+    roles = find_roles(rows.columns, rows.bags, named, keys, set(map(plain, classes)))
+    if roles.group or any(map(looks_like_group, roles.unused)):
+        return roles
+    return roles._replace(group=next(iter(rows.links), None))
 
 
 def gather(
@@ -101,7 +117,7 @@ def gather(
     cells = {cell for column in roles.opinions for cell in rows.columns[column]} - {""}
     truths = set(rows.columns[roles.truth]) if roles.truth and roles.truth not in roles.opinions else set()
     vocabulary = Vocabulary(cells, {*(classes or ()), *own_classes, *truths} - {""}, class_map)
-    entries = _entries(rows, roles, vocabulary, class_map)
+    entries = _entries(rows, roles, vocabulary)
     if roles.truth in roles.opinions:
         _take_agreed_labels(name, str(roles.truth), rows, entries, vocabulary)
 
@@ -134,12 +150,9 @@ def gather(
     )
 
 
-def _entries(
-    rows: Rows, roles: Roles, vocabulary: Vocabulary, class_map: ClassMap | None
-) -> dict[str, Entry]:
+def _entries(rows: Rows, roles: Roles, vocabulary: Vocabulary) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
     columns = rows.columns
-    meant = {column: (class_map and class_map.get(column)) or [column] for column in roles.flags}
     truth = None if roles.truth in roles.opinions else roles.truth
     for row, bag in enumerate(rows.bags):
         if bag is None:
@@ -152,7 +165,7 @@ def _entries(
                 entry.add(reader, vocabulary.classes_in(columns[column][row]))
             for column in roles.flags:
                 if FLAGS[columns[column][row].lower()]:
-                    entry.add(speaker, meant[column])
+                    entry.add(speaker, vocabulary.classes_of_flag(column))
             if truth:
                 entry.label = _same(bag, truth, entry.label, vocabulary.true_class(columns[truth][row]))
             if roles.group:
