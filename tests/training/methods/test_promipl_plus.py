@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from mipl_runtime._internal.scores import score_predictions
 from mipl_training._internal.methods import resolve_settings
-from mipl_training._internal.methods.calibration import fit_temperature
+from mipl_training._internal.methods.calibration import fit_temperature, second_cycle_gain
 from mipl_training._internal.methods.views import distort_images, thin_bags
 from mipl_training._internal.steps import Noise
 from tests.support import CPU, make_bags, run_epochs, same_weights, start_trainer
@@ -113,13 +113,29 @@ def test_the_kept_scale_is_the_fitted_one_raised_for_the_withheld_share(withheld
 
     def surprise(log_temperature):
         probabilities = softmax(logits / np.exp(log_temperature), axis=1)
-        probabilities = 0.995 * probabilities + 0.005 / 4
-        return log_temperature**2 / 0.5 - np.log((probabilities * bags.candidates).sum(axis=1)).sum()
+        probabilities = 0.998 * probabilities + 0.002 / 4
+        return (log_temperature / 0.7) ** 2 / 2 - np.log((probabilities * bags.candidates).sum(axis=1)).sum()
 
     temperature = np.exp(minimize_scalar(surprise, bounds=(-2, 2)).x)
     assert (model.calibrated_scale / model.output.scale()).item() == pytest.approx(
         gain / temperature, rel=0.015
     )
+
+
+def test_a_large_set_gains_less():
+    assert second_cycle_gain(0.2, 4000) == pytest.approx(1.025)
+
+
+def test_one_absurd_bag_does_not_set_the_temperature():
+    logits, support = 3 * torch.eye(4).repeat(10, 1), torch.eye(4).repeat(10, 1).log()
+    expected = fit_temperature(logits[1:], support[1:]).item()
+    logits[0] = torch.tensor([-1e6, 1e6, 0, 0])
+    assert fit_temperature(logits, support).item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("method", ["promipl", "promipl-plus"])
+def test_feature_bags_are_calibrated_by_default(method):
+    assert start_trainer(BAGS, method=method).model.counted.sum() == 68
 
 
 def test_calibration_only_scales_the_logits():

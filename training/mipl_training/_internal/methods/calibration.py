@@ -11,8 +11,10 @@ from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.base import Indices
 from mipl_training._internal.datasets import draw_split
 
-_LOG_TEMPERATURE_PRIOR = 0.5  # its standard deviation, which matters only when few withheld bags are wrong
-_STRAY = 0.005  # the share of bags presumed to defy any model, so that no single one sets the temperature
+_LOG_TEMPERATURE_PRIOR = 0.7  # its standard deviation, which matters only when few withheld bags are wrong
+_STRAY = 0.002  # the share of bags presumed to defy any model, so that no single one sets the temperature
+_GAIN = 0.5  # in the logits' scale, for each share of the bags that only the second cycle learns from
+_SMALL_SET = 1000  # bags; a larger set has less to gain from more
 _PART_VALUES = 1 << 17  # of the logits, so that a part stays in the cache for every temperature
 
 
@@ -20,6 +22,12 @@ def draw_withheld(bags: Bags, share: float, seed: int) -> Indices:
     """About `share` of the bags, in whole groups. One group cannot be divided, but its bags can."""
     ungrouped = bags.groups is None or len(np.unique(bags.groups)) < 2
     return draw_split(replace(bags, groups=None) if ungrouped else bags, 1 - share, seed)[1]
+
+
+def second_cycle_gain(withheld: float, bag_count: int) -> float:
+    """The temperature is fitted to the first cycle's model, which the withheld bags then improve. This is
+    a rule of thumb for how much surer that makes it."""
+    return 1 + _GAIN * withheld * min(1, _SMALL_SET / bag_count)
 
 
 def fit_temperature(logits: Tensor, support: Tensor) -> Tensor:

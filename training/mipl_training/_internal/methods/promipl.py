@@ -10,7 +10,7 @@ from torch.nn import functional
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.model import Architecture
 from mipl_training._internal.methods.attention import AttentionModel, annealed
-from mipl_training._internal.methods.calibration import draw_withheld, fit_temperature
+from mipl_training._internal.methods.calibration import draw_withheld, fit_temperature, second_cycle_gain
 from mipl_training._internal.methods.candidate_model import FEW_CLASSES, CandidateModel
 from mipl_training._internal.methods.catalogue import PromiplSettings
 from mipl_training._internal.methods.model import MASKED, BagState, cosine_decay
@@ -27,7 +27,6 @@ _FULL_EPOCHS = 100
 _WARM_UP = 0.3  # the share of the epochs before the logits' scale and bias, and p(s | z, y), are learned
 _FIRST_CYCLE = 0.7  # of the epochs
 _REHEAT = 0.5  # of the learning rate, at the start of the second cycle
-_GAIN = 0.5  # in the logits' scale, for each share of the bags that only the second cycle learns from
 
 
 class Posterior(nn.Module):
@@ -192,7 +191,7 @@ class Promipl(AttentionModel):
         chunks = in_chunks(withheld.instances, withheld.offsets, self.architecture, self.device)
         logits = torch.cat([self(instances, offsets).logits for _, _, instances, offsets in chunks])
         temperature = fit_temperature(logits, self.support(bags)[is_withheld])
-        gain = 1 + _GAIN * self.settings.withheld
+        gain = second_cycle_gain(self.settings.withheld, len(bags))
         self.calibrated_scale.copy_(gain * self.output.scale() / temperature)
 
     def reconstruct(self, state: BagState, candidates: Tensor, label_weights: Tensor) -> Tensor:
