@@ -1,4 +1,4 @@
-"""Run a static x86-64 program on Bochs, which emulates AVX-512 and VNNI where qemu does not.
+"""Runs check_kernels, linked statically, on Bochs, which emulates AVX-512 and VNNI where qemu does not.
 
 Bochs emulates a whole PC. The program is its hard disk, and boot.s, its floppy, stands in for Linux.
 """
@@ -6,6 +6,7 @@ Bochs emulates a whole PC. The program is its hard disk, and boot.s, its floppy,
 import os
 import struct
 import subprocess
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -77,3 +78,14 @@ def _stack(arguments):
         texts += argument.encode() + b"\0"
     words = [len(arguments), *pointers, 0, 0, _AT_PAGESZ, 4096, _AT_RANDOM, _STACK, 0, 0]
     return struct.pack(f"<{len(words)}Q", *words).ljust(texts_at, b"\0") + texts
+
+
+if __name__ == "__main__":
+    printed = run(sys.argv[1], sys.argv[2:], cpu="tigerlake")
+    passed = "\n0 faults\n" in printed  # a bare machine has no exit code
+    print(
+        "\n".join(
+            line for line in printed.splitlines() if not passed or line.endswith(("compared", "faults"))
+        )
+    )
+    sys.exit(0 if passed else 1)

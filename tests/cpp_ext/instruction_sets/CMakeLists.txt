@@ -1,0 +1,7 @@
+# Included by cpp_ext with -DMIPL_TESTS=ON. make/emulators.mk runs these programs on other processors.
+foreach(program check_kernels count_instructions)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE mipl_cpu)
+endforeach()
+
+add_test(NAME kernels COMMAND check_kernels)
