@@ -206,18 +206,15 @@ def _without_flags(path: Path, table: _LongTable, classes: Collection[str]) -> t
     flags = [name for name in steady if plain(name) in classes and (name in varying or not name.isdecimal())]
 
     has_long_bags = len(firsts) < len(features)
-    if not classes and 1 < len(varying) < len(names) and has_long_bags:
-        if np.any([steady[name] for name in varying], axis=0).all():
-            flags = varying
-            remedy = "if they are features, say what the classes are with --labels or --class-map"
-            warn_of(path, "columns of 0 and 1 that are taken as the candidates", flags, remedy)
-        else:
-            warn_of(
-                path,
-                "features that are 0 or 1 throughout each bag",
-                varying,
-                "if classes, declare them with --class-map",
-            )
+    may_be_flags = not classes and 1 < len(varying) < len(names) and has_long_bags
+    if may_be_flags and np.any([steady[name] for name in varying], axis=0).all():
+        flags = varying
+        remedy = "if they are features, say what the classes are with --labels or --class-map"
+        warn_of(path, "columns of 0 and 1 that are taken as the candidates", flags, remedy)
+    elif may_be_flags or (flags and has_long_bags):
+        rest = [name for name in varying if name not in flags]
+        remedy = "if they are classes, declare them with --class-map"
+        warn_of(path, "features that are 0 or 1 throughout each bag", rest, remedy)
     namesakes = [
         name for name in names if plain(name) in classes and name not in flags and not name.isdecimal()
     ]
