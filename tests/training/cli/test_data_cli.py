@@ -88,6 +88,28 @@ def test_a_table_gives_candidates_without_labels(mipl):
     assert bags.candidates.tolist() == [[False, True, True], [True, False, False]]
 
 
+def test_a_patients_images_become_one_bag(mipl):
+    Path("sets.csv").write_text("Photo,Who,A,B\nred/slide1_1,p,x,y\nblue/slide0_0,q,y,y\nred/slide0_2,p,x,\n")
+    options = "--labels sets.csv --label-column A --label-column B --group-column Who --bag-by group"
+    mipl(f"data build tiles --generator row --set size=2 {options} -o a.npz")
+    bags = read_bags("a.npz")
+    assert [slide.id for slide in bags.slides_of(0)] == ["red/slide1_1.png", "red/slide0_2.png"]
+    assert (bags.offsets.tolist(), len(bags.readings)) == ([0, 4, 6], 4)
+    train_and_export(mipl, "a.npz", epochs=1)
+    from_file = list(csv.DictReader(mipl("infer a.npz").out.splitlines()))
+    from_images = {row["id"]: row for row in csv.DictReader(mipl(f"infer tiles {options}").out.splitlines())}
+    assert len(from_images) == 17
+    for row in from_file:
+        assert float(from_images[row["id"]]["q_x"]) == pytest.approx(float(row["q_x"]), abs=1e-5)
+
+
+def test_inspect_gives_the_warnings_that_led_up_to_an_error(mipl):
+    np.savez("a.npz", instances=[[0], [1]], offsets=range(3), ids=[*"ab"])
+    Path("sets.csv").write_text("id,label,who\na,x,p\nb,y,p\n")
+    said = mipl("data inspect a.npz --labels sets.csv --bag-by group", code=2).err.splitlines()
+    assert ("not used: 'who'" in said[0], "--group-column" in said[1]) == (True, True)
+
+
 def test_instances_become_bags_and_bags_get_new_candidates(mipl):
     np.savez("rows.npz", instances=np.arange(80)[:, None], labels=np.arange(80) % 4)
     said = mipl(

@@ -66,7 +66,12 @@ def inspect(
     Example: mipl-data inspect digits
     """
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        bags = open_dataset(data, replace(reading, skip_bad=True)).bags
+        try:
+            bags = open_dataset(data, replace(reading, skip_bad=True)).bags
+        except InputError:
+            for warning in caught or ():  # they may well explain the error
+                say(f"warning: {warning.message}")
+            raise
     facts = describe_bags(bags)
     problems = [
         *(f"bag {entry.id!r} cannot be used: {entry.reason}" for entry in bags.skipped),
