@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 import json
+import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -27,7 +28,9 @@ MODEL_FILE_VERSION = 2
 
 # The entries of the file's metadata. Version 1 has the first two.
 _DESCRIPTION_KEY = "promipl"  # JSON
-_PROBES_KEY = "promipl.probes"  # an .npz file in base64
+_PROBES_KEY = (
+    "promipl.probes"  # an .npz file, deflated whole and in base85; in version 1, plain and in base64
+)
 _ARRAYS_KEY = "promipl.arrays"  # the same
 _CHECKSUM_KEY = "promipl.sha256"  # of the whole file, as it is with zeros in this entry
 _BLANK_CHECKSUM = "0" * 64
@@ -80,7 +83,7 @@ class ModelFile(Description):
 
         if fields["version"] == 1:
             _check_version_1(proto, fields, weights)
-            probes, arrays = _decode(metadata[_PROBES_KEY]), {}
+            probes, arrays = _load(base64.b64decode(metadata[_PROBES_KEY])), {}
             probes["rounding"] = np.zeros(len(probes["probabilities"]), np.float32)
         else:
             checksum = metadata[_CHECKSUM_KEY]
@@ -187,11 +190,16 @@ def _sha256(content: bytes) -> str:
 
 
 def _encode(arrays: dict[str, Any]) -> str:
+    """Compactly, since beside int8 weights every kilobyte counts. Small arrays' headers deflate only together."""
     file = io.BytesIO()
-    np.savez_compressed(file, **arrays)
-    return base64.b64encode(file.getvalue()).decode()
+    np.savez(file, **arrays)
+    return base64.b85encode(zlib.compress(file.getvalue(), level=9)).decode()
 
 
 def _decode(text: str) -> dict[str, NDArray[Any]]:
-    with np.load(io.BytesIO(base64.b64decode(text))) as arrays:
+    return _load(zlib.decompress(base64.b85decode(text)))
+
+
+def _load(npz: bytes) -> dict[str, NDArray[Any]]:
+    with np.load(io.BytesIO(npz)) as arrays:
         return dict(arrays)
