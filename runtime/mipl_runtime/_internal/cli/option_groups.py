@@ -14,6 +14,7 @@ from mipl_runtime._internal.base import InputError
 @dataclass(frozen=True)
 class _Group:
     without: Collection[str]
+    __name__ = "group"  # typer before 0.29 asks a parser for one
 
     def __call__(self, text: str) -> None:
         """Typer takes a parameter of any type if it has a parser. This one's option is never offered."""

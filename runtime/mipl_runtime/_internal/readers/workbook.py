@@ -46,10 +46,10 @@ def _read(workbook: pandas.ExcelFile, name: str, archive: zipfile.ZipFile) -> pa
         raise InputError(f"{name!r} reaches row {rows:,} and column {columns:,}: delete its stray cells")
 
     cells = pandas.read_excel(workbook, name, header=None, dtype=object, na_filter=False)
-    cells = cells.where(cells.notna(), "#N/A")  # only a cell that shows an error arrives as missing
-    header = 1 + int((cells != "").any(axis=1).to_numpy().argmax()) if cells.size else 0
+    values = cells.to_numpy(object, copy=True, na_value="#N/A")  # only an error arrives as missing
+    header = 1 + int((values != "").any(axis=1).argmax()) if values.size else 0
     for merged in _MERGED_RANGE.findall(source):
         left, top, right, bottom = (int(bound or 0) for bound in range_boundaries(merged))
         if header < top <= cells.shape[0] and left <= cells.shape[1]:
-            cells.iloc[top - 1 : bottom, left - 1 : right] = cells.iloc[top - 1, left - 1]
-    return cells.set_axis(cells.index + 1)
+            values[top - 1 : bottom, left - 1 : right] = values[top - 1, left - 1]
+    return pandas.DataFrame(values, index=range(1, len(values) + 1), dtype=object)
