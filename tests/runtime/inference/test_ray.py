@@ -43,7 +43,7 @@ def environment(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(environment):
-    """The address of a running cluster, and the environment of its clients."""
+    """The address of a running cluster, and the environment of its clients. It counts a GPU that is not there."""
     environment = environment | {"RAY_AUTH_MODE": "disabled", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     program = """
 import sys
@@ -53,7 +53,8 @@ with _connected("local") as ray:
     sys.stdin.read()
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", program], text=True, env=environment, **pipes) as head:
+    with_gpu = environment | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}', "CUDA_VISIBLE_DEVICES": "99"}
+    with subprocess.Popen([sys.executable, "-c", program], text=True, env=with_gpu, **pipes) as head:
         address = head.stdout.readline().strip()
         assert address.startswith("127.0.0.1:")
         yield address, environment
@@ -102,6 +103,8 @@ def test_a_running_cluster_gives_the_single_process_output_for_a_folder(command,
     assert finished.out == command("mipl-infer", "cohort", "--skip-bad").out
     assert len(finished.out.splitlines()) == 9
     assert "skipped bag 'bag-003'" in finished.err
+    assert "the cluster's GPUs are not used: model.onnx: no NVIDIA GPU was found" in finished.err
+    assert "2 Ray workers on cpu" in finished.err
 
 
 @pytest.mark.slow

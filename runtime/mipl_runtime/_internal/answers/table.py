@@ -36,6 +36,9 @@ def tabulate(
         table["posterior"] = ByClass(prediction.posterior, classes, "q_")
     if label_sets is not None:
         table["label_set"] = ClassSets(label_sets, classes)
+    if prediction.novelty is not None and prediction.unfamiliar is not None:
+        table["novelty"] = Values(prediction.novelty)
+        table["unfamiliar"] = Values(prediction.unfamiliar)
     if answers.top is not None:
         lengths = (answers.top.instances >= 0).sum(axis=1)
         table["top_instances"] = Lists(answers.top.instances, lengths)

@@ -53,6 +53,9 @@ def infer(
     coverage: Annotated[
         float | None, typer.Option(help="Add label sets that hold the truth this often.")
     ] = None,
+    novelty: Annotated[
+        bool, typer.Option("--novelty", help="Add how unlike the training bags each bag is, from 0 to 1.")
+    ] = False,
     explain: Annotated[
         bool,
         typer.Option(
@@ -90,7 +93,7 @@ def infer(
     from mipl_runtime._internal.answers import check_output, join_answers, tabulate
     from mipl_runtime._internal.cli.infer_messages import say_done, say_explained, say_scores
     from mipl_runtime._internal.explaining import join_explained, open_destination
-    from mipl_runtime._internal.inference import Ensemble, Job, open_inputs
+    from mipl_runtime._internal.inference import Ensemble, Job, open_inputs, warn_of_unfamiliar
     from mipl_runtime._internal.scores import score_cohort
 
     models = model or [Path(os.environ.get("MIPL_MODEL") or "model.onnx")]
@@ -114,13 +117,17 @@ def infer(
     if coverage is not None:
         with naming(models[0]):
             first.label_sets(np.zeros((0, len(classes))), coverage)  # refuse now, not after the work
+    if novelty:
+        for member, path in zip(ensemble.members, models, strict=True):
+            with naming(path):
+                member.predict(np.zeros((0, member.width)), [0], novelty=True)  # likewise
     inputs = open_inputs(data, first, reading, cut=ray is not None)
     if output is not None and inputs.apart:
         check_output(output, [Path(piece.source) for piece in inputs.pieces])
 
     heat_maps = heat_maps or Path("heat-maps")
     with open_destination(heat_maps, slides) if explain else nullcontext() as destination:
-        job, start = Job(reading.skip_bad, destination, inputs.apart), time.perf_counter()
+        job, start = Job(reading.skip_bad, destination, inputs.apart, novelty), time.perf_counter()
         if ray is None:
             parts = [job.run(ensemble, device, piece) for piece in inputs.pieces]
         else:
@@ -149,6 +156,7 @@ def infer(
         labelled = "images in folders named after a class"
     scores = score_cohort(probabilities, answers, classes)
     say_scores(answers, scores, sets, labelled)
+    warn_of_unfamiliar([part.census for part in parts], has_columns=novelty)
     if report is not None:
         _write_report(report, inputs.name, models, scores)
 

@@ -38,6 +38,28 @@ class Opening:
     device: str
     max_instances: int | None
 
+    def open(self) -> Ensemble:
+        host = socket.gethostname()
+        if not self.directory.is_dir():
+            raise InputError(
+                f"{self.directory}: is missing on {host}: run from a folder that all nodes share"
+            )
+        os.chdir(self.directory)
+        members = []
+        for model, sha256 in zip(self.models, self.hashes, strict=True):
+            if file_sha256(model) != sha256:
+                raise InputError(f"{model}: is another model on {host}, or has changed since the start")
+            members.append(
+                Classifier.load(
+                    model, backend=self.backend, device=self.device, max_instances=self.max_instances
+                )
+            )
+        return Ensemble(members, self.models)
+
+    @property
+    def needs_gpu(self) -> bool:
+        return self.device == "cuda" or self.backend == "tensorrt"
+
 
 class _Attempts:
     """Ray starts a dead worker again and resends its piece, for ever, even if the piece is what kills it."""
@@ -60,22 +82,7 @@ class _Worker:
 
     @cached_property
     def _ensemble(self) -> Ensemble:
-        opening, host = self._opening, socket.gethostname()
-        if not opening.directory.is_dir():
-            raise InputError(
-                f"{opening.directory}: is missing on {host}: run from a folder that all nodes share"
-            )
-        os.chdir(opening.directory)
-        members = []
-        for model, sha256 in zip(opening.models, opening.hashes, strict=True):
-            if file_sha256(model) != sha256:
-                raise InputError(f"{model}: is another model on {host}, or has changed since the start")
-            members.append(
-                Classifier.load(
-                    model, backend=opening.backend, device=opening.device, max_instances=opening.max_instances
-                )
-            )
-        return Ensemble(members, opening.models)
+        return self._opening.open()
 
     def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
         import ray
@@ -99,9 +106,12 @@ def answer_on_cluster(
 ) -> list[Done]:
     # Ray reports a dead worker on standard output, which is for results.
     with redirect_stdout(sys.stderr), _connected(address) as ray:
+        opening = _without_unusable_gpus(ray, opening)
         device, count = plan_workers(ray.cluster_resources(), opening, workers)
         count = min(count, len(pieces))
         say(f"answering {len(pieces):,} pieces with {count:,} Ray workers on {device}")
+        if device == "cpu":  # a worker on a GPU keeps "auto", and with it the CPU, should its own GPU fail
+            opening = replace(opening, device="cpu")
         context = ray.data.DataContext.get_current()
         context.execution_options.preserve_order = True
         context.enable_progress_bars = False
@@ -110,7 +120,7 @@ def answer_on_cluster(
             [{"piece": pickle.dumps(entry)} for entry in enumerate(pieces)], override_num_blocks=len(pieces)
         ).map(
             _Worker,
-            fn_constructor_args=(replace(opening, device=device), job, attempts),
+            fn_constructor_args=(opening, job, attempts),
             compute=ray.data.ActorPoolStrategy(size=count),
             num_cpus=int(device == "cpu"),
             num_gpus=int(device == "cuda"),
@@ -132,10 +142,31 @@ def answer_on_cluster(
         return done
 
 
+def _without_unusable_gpus(ray: Any, opening: Opening) -> Opening:
+    """Ray counts GPUs that may not work. Under "auto" one is tried, before the workers are sized by them."""
+    if opening.device != "auto" or opening.needs_gpu or ray.cluster_resources().get("GPU", 0) < 1:
+        return opening
+    try:
+        obstacle = ray.get(ray.remote(num_cpus=0, num_gpus=1, max_retries=0)(_gpu_obstacle).remote(opening))
+    except ray.exceptions.RayError as error:
+        obstacle = f"the worker that tried one failed ({first_line(getattr(error, 'cause', None) or error)})"
+    if obstacle is None:
+        return opening
+    warnings.warn(f"the cluster's GPUs are not used: {obstacle}", stacklevel=1)
+    return replace(opening, device="cpu")
+
+
+def _gpu_obstacle(opening: Opening) -> str | None:
+    try:
+        replace(opening, device="cuda").open()
+    except InputError as error:  # what is not the GPU's fault, the workers will meet and report
+        return str(error) if isinstance(error, UnavailableError) else None
+    return None
+
+
 def plan_workers(resources: dict[str, float], opening: Opening, workers: int | None) -> tuple[str, int]:
     """The workers' device, and their number."""
-    needs_gpu = opening.device == "cuda" or opening.backend == "tensorrt"
-    on_gpus = opening.device != "cpu" and (needs_gpu or resources.get("GPU", 0) >= 1)
+    on_gpus = opening.device != "cpu" and (opening.needs_gpu or resources.get("GPU", 0) >= 1)
     kind = "GPU" if on_gpus else "CPU"
     present = int(resources.get(kind, 0))
     if present < (workers or 1):  # Ray would wait for ever

@@ -1,19 +1,27 @@
 """What is done with each piece, wherever it runs."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from mipl_runtime._internal.answers import Answers, Source, answer
-from mipl_runtime._internal.bags import check_provenance
+from mipl_runtime._internal.bags import Bags, check_provenance, store_of
 from mipl_runtime._internal.base import naming
 from mipl_runtime._internal.explaining import Destination, Explained, Explainer
 from mipl_runtime._internal.inference.ensemble import Ensemble
 from mipl_runtime._internal.inference.pieces import Piece
+from mipl_runtime._internal.inference.unfamiliar import Census
+
+# Unless novelty is asked for, a piece of many bags in memory is judged by a sample of them.
+_MANY_BAGS, _SAMPLED_BAGS = 4096, 256
 
 
 class Done(NamedTuple):
     answers: Answers
     explained: Explained | None
+    census: Census
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,7 @@ class Job:
     skip_bad: bool
     destination: Destination | None  # given, the bags are explained
     apart: bool  # as in `Inputs`
+    novelty: bool  # whether the answers have each bag's
 
     def run(self, ensemble: Ensemble, device: str, piece: Piece) -> Done:
         bags, explainer = piece.read(device), None
@@ -32,7 +41,24 @@ class Job:
             for member in ensemble.members if bags else ():
                 check_provenance(bags, member.generator, member.extractor)
             explain = None if explainer is None else explainer.explain
-            answers = answer(ensemble.predict, bags, explain=explain, skip_bad=self.skip_bad)
+            can_tell = all(member.has_novelty for member in ensemble.members)
+            sampled = not self.novelty and len(bags) > _MANY_BAGS and not store_of(bags.instances).on_disk
+            predict = partial(ensemble.predict, novelty=can_tell and not sampled)
+            answers = answer(predict, bags, explain=explain, skip_bad=self.skip_bad)
+            judged = _answer_sample(ensemble, bags) if can_tell and sampled else answers
+        flags = judged.prediction.unfamiliar
+        census = (
+            Census(piece.source, 0, 0)
+            if flags is None
+            else Census(piece.source, int(flags.sum()), len(flags))
+        )
+        if not self.novelty:
+            answers = replace(answers, prediction=replace(answers.prediction, novelty=None))
         if self.apart:
             answers = replace(answers, sources=(Source(piece.source, len(bags) + len(bags.skipped)),))
-        return Done(answers, None if explainer is None else explainer.explained)
+        return Done(answers, None if explainer is None else explainer.explained, census)
+
+
+def _answer_sample(ensemble: Ensemble, bags: Bags) -> Answers:
+    chosen = np.sort(np.random.default_rng(0).choice(len(bags), _SAMPLED_BAGS, replace=False))
+    return answer(partial(ensemble.predict, novelty=True), bags.select(chosen), skip_bad=True)
