@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
+#include <utility>
 
 #include "core/thread_pool.h"
 
@@ -122,6 +124,15 @@ MIPL_WITH_AVX2_CLONE void add_rows(Novelty::Tally& tally, const float* instances
     tally.zeros += sum(zeros);
 }
 
+// Zeros stay zeros.
+std::vector<float> unit_vector(std::span<const int8_t> levels) {
+    double squares = 0;
+    for (int level : levels) squares += level * level;
+    std::vector<float> unit;
+    for (int level : levels) unit.push_back(level / std::sqrt(std::max(squares, 1.0)));
+    return unit;
+}
+
 }  // namespace
 
 Novelty::Novelty(const Entries& arrays) : features_(std::ssize(arrays["mean"].floats())) {
@@ -137,12 +148,16 @@ Novelty::Novelty(const Entries& arrays) : features_(std::ssize(arrays["mean"].fl
     };
     fill(kMean, read("mean", {features_}).data());
     fill(kScale, read("scale", {features_}).data());
-    fill(kNeverNegative, read("never_negative", {features_}).data());
-    fill(kNeverZero, read("never_zero", {features_}).data());
+    for (const auto& [row, name] : {std::pair{kNeverNegative, "never_negative"}, std::pair{kNeverZero, "never_zero"}}) {
+        const std::vector<uint8_t> flags = arrays[name].shaped({features_}).values<uint8_t>();
+        fill(row, std::vector<float>(flags.begin(), flags.end()).data());
+    }
     fill(kPerLow, read("per_low", {features_}).data());
     fill(kPerHigh, read("per_high", {features_}).data());
-    const std::vector<float> directions = read("directions", {kDirections, features_});
-    for (int i = 0; i < kDirections; ++i) fill(kFirstDirection + i, directions.data() + i * features_);
+    const std::vector<int8_t> directions = arrays["directions"].shaped({kDirections, features_}).values<int8_t>();
+    for (int i = 0; i < kDirections; ++i) {
+        fill(kFirstDirection + i, unit_vector(std::span(directions).subspan(i * features_, features_)).data());
+    }
 
     clusters_ = read("whitening", {kDirections, kDirections + 1, kClusters});
     for (float penalty : read("penalties", {kClusters})) clusters_.push_back(penalty);

@@ -42,7 +42,7 @@ def flagged(arrays, instances, offsets):
 def measures_in_float64(arrays, x):
     held = {name.removeprefix("novelty."): array.astype(float) for name, array in arrays.items()}
     z = (x - held["mean"]) * held["scale"]
-    along = z @ held["directions"].T
+    along = z @ held["directions"].T / np.maximum(np.linalg.norm(held["directions"], axis=1), 1)
     whitened = np.einsum("oik,ni->nko", held["whitening"], np.c_[along, np.ones(len(x))])
     distance = ((whitened**2).sum(axis=2) + held["penalties"]).min(axis=1)
     residual = np.maximum((z**2).sum(axis=1) - (along**2).sum(axis=1), 0) * (x.shape[1] > 8)

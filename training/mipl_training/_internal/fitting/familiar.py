@@ -36,15 +36,20 @@ def describe_familiar(bags: Bags) -> Arrays:
     random = np.random.default_rng(0)
     described, reference = _divide(bags, random)
     arrays = _describe(_sample(bags, described, random), random)
-    unscaled = {"usual": np.zeros(_MEASURES), "spread": np.ones(_MEASURES), "knots": [0], "quantiles": [0]}
+    unscaled = {
+        "usual": np.zeros(_MEASURES),
+        "spread": np.ones(_MEASURES),
+        "knots": np.zeros(1),
+        "quantiles": np.zeros(1),
+    }
     measures = _measure(Novelty(_named(arrays | unscaled)), bags, reference)
     return _named(arrays | _calibrate(measures))
 
 
 def _named(arrays: dict[str, Any]) -> Arrays:
-    """Float16 arrays stay so, and all others become float32."""
+    """Float64 becomes float32, and narrower types stay."""
     return {
-        NOVELTY_PREFIX + name: np.ascontiguousarray(array, "f2" if np.asarray(array).dtype == "f2" else "f4")
+        NOVELTY_PREFIX + name: np.ascontiguousarray(array, np.float32 if array.dtype == np.float64 else None)
         for name, array in arrays.items()
     }
 
@@ -106,6 +111,7 @@ def _describe(instances: Floats, random: np.random.Generator) -> Arrays:
     scaled = ((clipped - mean) * scale).astype(np.float32)
 
     directions = _main_directions(scaled, random)
+    lengths = np.maximum(np.linalg.norm(directions.astype(np.float32), axis=1), 1)
     # What each feature's mean square would be, were its values those of all features.
     if_shuffled = np.log(((mean - mean.mean()) ** 2 + mean.var() + (deviation**2).mean()) * scale**2)
     disorder = if_shuffled - if_shuffled.mean()
@@ -114,13 +120,13 @@ def _describe(instances: Floats, random: np.random.Generator) -> Arrays:
     return {
         "mean": mean,
         "scale": scale,
-        "never_negative": (ordered[0] >= 0).astype(np.float16),
-        "never_zero": never_zero.astype(np.float16),
+        "never_negative": ordered[0] >= 0,
+        "never_zero": never_zero,
         "per_low": _rounded(1 / np.minimum((low - mean) * scale, -2), bits=3).astype(np.float16),
         "per_high": _rounded(1 / np.maximum((high - mean) * scale, 2), bits=3).astype(np.float16),
         "disorder": _rounded(disorder / max(np.abs(disorder).sum(), 1), bits=3).astype(np.float16),
         "directions": directions,
-        **_cluster(scaled @ directions.T.astype(np.float32), random),
+        **_cluster(scaled @ (directions.T / lengths), random),
     }
 
 
@@ -131,16 +137,17 @@ def _rounded(values: Doubles, bits: int) -> Doubles:
     return rounded
 
 
-def _main_directions(scaled: Floats, random: np.random.Generator) -> NDArray[np.float16]:
-    """[directions, d], by subspace iteration. With few features they are the features themselves."""
+def _main_directions(scaled: Floats, random: np.random.Generator) -> NDArray[np.int8]:
+    """[directions, d], by subspace iteration and of any length. With few features they are the features themselves."""
     width = scaled.shape[1]
     if width <= _DIRECTIONS:
-        return np.eye(_DIRECTIONS, width, dtype=np.float16)
+        return np.eye(_DIRECTIONS, width, dtype=np.int8)
     basis = random.standard_normal((width, _DIRECTIONS), np.float32)
     for _ in range(8):
         basis = np.linalg.qr(scaled.T @ (scaled @ basis))[0]
-    steps = 2 ** max(8, int(np.log2(width) / 2) + 3)
-    return (np.round(basis.T * steps) / steps).astype(np.float16)
+    length = min(127 / np.abs(basis).max(), max(256, 8 * np.sqrt(width)))  # few levels compress well
+    levels: NDArray[np.int8] = np.round(basis.T * length).astype(np.int8)
+    return levels
 
 
 def _cluster(points: Floats, random: np.random.Generator) -> Arrays:
