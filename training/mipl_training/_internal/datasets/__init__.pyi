@@ -1,5 +1,5 @@
 from .candidates import Simulation, simulate_candidates
-from .dataset import Dataset, Parts, check_apart, data_folder, draw_split
+from .dataset import Dataset, Parts, data_folder, draw_split
 from .dividing import divide
 from .folders import annotate_images, image_bags
 from .inspection import describe_bags, doubts
@@ -18,7 +18,6 @@ __all__ = [
     "Simulation",
     "annotate_images",
     "benchmark_bags",
-    "check_apart",
     "data_folder",
     "describe_bags",
     "divide",
