@@ -51,6 +51,7 @@ def convert(checkpoint: Checkpoint, precision: Precision = "fp32", sha256: str =
         extractor=checkpoint.extractor,
         calibration=checkpoint.calibration,
         arrays=checkpoint.arrays,
+        texts=checkpoint.texts,
         weights=weights,
         probes=stored_probes(checkpoint),
         proto=build_graph(weights, model.architecture, precision),

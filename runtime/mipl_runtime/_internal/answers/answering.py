@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mipl_runtime._internal.backends import CHUNK_VALUES
-from mipl_runtime._internal.bags import UNKNOWN, Bags, Skipped, chunk_bags, naming_bags
+from mipl_runtime._internal.bags import UNKNOWN, Bags, Readings, Skipped, chunk_bags, naming_bags
 from mipl_runtime._internal.base import BagError, Floats, Indices, InputError, Mask, Texts
 from mipl_runtime._internal.model import Prediction, join_predictions
 from mipl_runtime._internal.readers import skip
 
 Predict = Callable[..., Prediction]  # as `Classifier.predict`
 Explain = Callable[[slice, Prediction], None]  # is given some of the bags' positions, and their attention
+CountVotes = Callable[[Floats, Readings], Floats]  # as `Classifier.posterior`
 
 _TOP_COUNT = 5
 _EXPLAINED_VALUES = 64  # about what explaining an instance takes, in float32 values, beside its classes
@@ -46,11 +47,24 @@ class Answers:
     skipped: tuple[Skipped, ...] = ()
     seconds: float = 0.0
     sources: tuple[Source, ...] = ()  # if the bags come from several files
+    voted: bool = False  # whether the posterior counts the readers' votes
 
     def doubted(self) -> Mask:
         """Whether each prediction is none of its bag's candidates."""
         assert self.candidates is not None
         return ~self.candidates[np.arange(len(self.ids)), self.prediction.labels]
+
+    def uncertainty(self) -> Floats:
+        """The chance that each bag's most probable class under the posterior is wrong."""
+        posterior = self.prediction.posterior
+        assert posterior is not None
+        is_best = np.arange(posterior.shape[1]) == posterior.argmax(axis=1)[:, None]
+        others: Floats = posterior.sum(axis=1, where=~is_best)  # 1 - max would round the sure bags to ties
+        return others
+
+    def review_order(self) -> Indices:
+        """The bags' positions, from the one that is most worth a second reading."""
+        return np.argsort(-self.uncertainty(), kind="stable")
 
     def source_positions(self) -> Indices:
         """For each bag, skipped or not, which of `sources` it is from."""
@@ -58,7 +72,12 @@ class Answers:
 
 
 def answer(
-    predict: Predict, bags: Bags, *, explain: Explain | None = None, skip_bad: bool = False
+    predict: Predict,
+    bags: Bags,
+    *,
+    explain: Explain | None = None,
+    skip_bad: bool = False,
+    count_votes: CountVotes | None = None,
 ) -> Answers:
     """With `explain`, attention is handed to it a chunk at a time, and then dropped but for the top instances."""
     start, parts, tops = time.perf_counter(), [], []
@@ -70,16 +89,31 @@ def answer(
             tops.append(_top(deciding_attention(part, sizes), sizes))
         parts.append(replace(part, attention=None))
     bags = skip(bags, failed)
+    prediction = join_predictions(parts) if parts else _NO_PREDICTION
+    voted = False
+    if parts and count_votes is not None and bags.readings is not None:
+        prediction = replace(prediction, posterior=_voted_posterior(prediction, bags.readings, count_votes))
+        voted = True
     return Answers(
         bags.ids,
         bags.candidates,
         bags.labels,
         bags.groups,
-        join_predictions(parts) if parts else _NO_PREDICTION,
+        prediction,
         _join_tops(tops),
         bags.skipped,
         time.perf_counter() - start,
+        voted=voted,
     )
+
+
+def _voted_posterior(prediction: Prediction, readings: Readings, count_votes: CountVotes) -> Floats:
+    """A bag that nobody read keeps the posterior that its candidates gave."""
+    posterior = count_votes(prediction.probabilities, readings)
+    if prediction.posterior is not None:
+        unread = np.bincount(readings.bags, minlength=len(posterior)) == 0
+        posterior[unread] = prediction.posterior[unread]
+    return posterior
 
 
 def deciding_attention(prediction: Prediction, sizes: Indices) -> Floats:
@@ -124,6 +158,7 @@ def join_answers(parts: Sequence[Answers]) -> Answers:
         tuple(skipped),
         sum(part.seconds for part in parts),
         tuple(source for part in parts for source in part.sources),
+        any(part.voted for part in sound),
     )
 
 

@@ -8,8 +8,18 @@ from numpy.typing import ArrayLike
 
 from mipl_runtime._internal.backends.from_disk import predict_bags
 from mipl_runtime._internal.backends.selection import check_choices, select
-from mipl_runtime._internal.base import Mask, StrPath, naming
-from mipl_runtime._internal.model import ModelFile, Novelty, Prediction, conformal_sets, has_novelty
+from mipl_runtime._internal.bags import Readings
+from mipl_runtime._internal.base import Floats, Mask, StrPath, naming
+from mipl_runtime._internal.model import (
+    CALIBRATED_ON,
+    ModelFile,
+    Novelty,
+    Prediction,
+    ReaderModel,
+    conformal_sets,
+    has_novelty,
+    posterior_from_votes,
+)
 
 
 class Classifier:
@@ -23,6 +33,7 @@ class Classifier:
     ) -> None:
         engine = path.absolute().with_suffix(".engine")
         with naming(path):
+            self._reader_model = ReaderModel.stored_in(model.arrays, model.texts, len(model.classes))
             selection = select(model, backend, device, max_instances, engine)
         self._arguments = (model, path.absolute(), backend, device, max_instances)
         self.classes: tuple[str, ...] = model.classes
@@ -32,6 +43,10 @@ class Classifier:
         self.generator: str | None = model.generator
         self.extractor: str | None = model.extractor
         self.has_novelty: bool = has_novelty(model.arrays)
+        self.readers: tuple[str, ...] = self._reader_model.names if self._reader_model else ()
+        self.calibrated_on: str | None = (
+            model.texts.get(CALIBRATED_ON, ("strict",))[0] if model.calibration else None
+        )
         self.backends: dict[str, str] = selection.names  # by device, such as {"cpu": "native"}
         self._predict = selection.backend.predict
         self._arrays = model.arrays
@@ -77,6 +92,10 @@ class Classifier:
     def label_sets(self, probabilities: ArrayLike, coverage: float) -> Mask:
         """[B, k] flags: sets that hold the true class for at least `coverage` of bags like the calibration bags."""
         return conformal_sets(probabilities, self._calibration, coverage)
+
+    def posterior(self, probabilities: ArrayLike, readings: Readings) -> Floats:
+        """[B, k], given the readers' votes, for a model trained with --readers. `readings` are those of `Bags`."""
+        return posterior_from_votes(self._reader_model, probabilities, readings)
 
     @cached_property
     def _novelty(self) -> Novelty:

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mipl_runtime._internal.backends import Classifier
-from mipl_runtime._internal.base import Indices, InputError
+from mipl_runtime._internal.bags import Readings
+from mipl_runtime._internal.base import Floats, Indices, InputError
 from mipl_runtime._internal.model import Prediction
 
 _BY_CLASS = ("probabilities", "posterior", "attention")
@@ -44,6 +45,17 @@ class Ensemble:
         mean = {name: _mean([getattr(part, name) for part in parts]) for name in names}
         return Prediction(labels=mean["probabilities"].argmax(axis=1), **mean)
 
+    def posterior(self, probabilities: Floats, readings: Readings) -> Floats:
+        """As `Classifier.posterior`: the mean over the members' views of the readers."""
+        parts = []
+        for member, places in zip(self.members, self._places, strict=True):
+            own = member.posterior(
+                probabilities[:, places], replace(readings, named=readings.named[:, places])
+            )
+            parts.append(own[:, places.argsort()])
+        posterior: Floats = _mean(parts)
+        return posterior
+
 
 def _check_alike(member: Classifier, path: Path, first: Classifier, first_path: Path) -> None:
     if odd := set(member.classes) ^ set(first.classes):
@@ -52,6 +64,8 @@ def _check_alike(member: Classifier, path: Path, first: Classifier, first_path: 
         cause = f"they take {member.width} and {first.width} features"
     elif member.generator != first.generator:
         cause = "their bags come from different generators"
+    elif bool(member.readers) != bool(first.readers):
+        cause = "only one of them was trained with --readers"
     else:
         return
     raise InputError(f"{path}: cannot be averaged with {first_path}: {cause}")

@@ -2,7 +2,13 @@
 
 from mipl_runtime._internal.model.architecture import IMAGE_SIDE, VARIANCE_FLOOR, Architecture, Encoder, Heads
 from mipl_runtime._internal.model.budget import default_budget
-from mipl_runtime._internal.model.conformal import calibration_scores, conformal_sets
+from mipl_runtime._internal.model.conformal import (
+    CALIBRATED_ON,
+    CalibrationKind,
+    calibration_scores,
+    conformal_sets,
+    posterior_calibration_scores,
+)
 from mipl_runtime._internal.model.description import Description
 from mipl_runtime._internal.model.flat_file import FLAT_SUFFIX, coverage_entries
 from mipl_runtime._internal.model.model_file import ModelFile, file_sha256
@@ -16,7 +22,7 @@ from mipl_runtime._internal.model.prediction import (
     join_predictions,
 )
 from mipl_runtime._internal.model.probes import Probes, synthetic_instances
-from mipl_runtime._internal.model.reader_model import ReaderModel
+from mipl_runtime._internal.model.reader_model import ReaderModel, posterior_from_votes
 from mipl_runtime._internal.model.schema import (
     CUTS,
     INPUTS,
@@ -34,6 +40,7 @@ from mipl_runtime._internal.model.schema import (
 from mipl_runtime._internal.model.stored_weights import CONSTANT_PREFIX
 
 __all__ = [
+    "CALIBRATED_ON",
     "CONSTANT_PREFIX",
     "CUTS",
     "FLAT_SUFFIX",
@@ -48,6 +55,7 @@ __all__ = [
     "VARIANCE_FLOOR",
     "Architecture",
     "Backend",
+    "CalibrationKind",
     "Description",
     "Difference",
     "Encoder",
@@ -71,6 +79,8 @@ __all__ = [
     "has_novelty",
     "join_predictions",
     "measure_parity",
+    "posterior_calibration_scores",
+    "posterior_from_votes",
     "synthetic_instances",
     "tensor_types",
     "tolerance",

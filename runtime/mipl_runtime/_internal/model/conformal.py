@@ -2,12 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mipl_runtime._internal.bags import UNKNOWN, Bags
 from mipl_runtime._internal.base import Floats, InputError, Mask
+
+CalibrationKind = Literal["strict", "posterior"]
+
+CALIBRATED_ON = "calibration.kind"  # among a model's texts; a model without it is strict
+
+_WEIGHT_TOLERANCE = (
+    1e-3  # of one bag, so that the last score is not that of some class with next to no posterior
+)
 
 
 def _scores(probabilities: ArrayLike) -> NDArray[np.float64]:
@@ -23,6 +32,19 @@ def calibration_scores(probabilities: Floats, bags: Bags) -> tuple[float, ...]:
     if bags.labels is not None:
         by_bag = np.where(bags.labels == UNKNOWN, by_bag, scores[np.arange(len(bags)), bags.labels])
     return tuple(np.sort(by_bag).tolist())
+
+
+def posterior_calibration_scores(probabilities: Floats, posterior: Floats) -> tuple[float, ...]:
+    """As `calibration_scores`, with each bag spread over its classes by its posterior (Stutz et al., TMLR 2023).
+
+    The j-th is the lowest score that has j bags' worth of posterior at or below it.
+    """
+    possible = posterior > 0
+    scores = _scores(probabilities[possible])
+    shares = (posterior / posterior.sum(axis=1, keepdims=True, dtype=np.float64))[possible]
+    order = scores.argsort()
+    positions = shares[order].cumsum().searchsorted(np.arange(1, len(posterior) + 1) - _WEIGHT_TOLERANCE)
+    return tuple(scores[order][positions].tolist())
 
 
 def threshold(calibration: Sequence[float], coverage: float) -> float:

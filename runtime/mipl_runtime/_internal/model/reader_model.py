@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mipl_runtime._internal.bags import Readings
-from mipl_runtime._internal.base import Floats, InputError
+from mipl_runtime._internal.base import Floats, InputError, as_numbers
 
 Doubles = NDArray[np.float64]
 
@@ -81,3 +81,22 @@ class ReaderModel:
         joint = np.exp(log_joint - log_joint.max(axis=1, keepdims=True))
         posterior: Floats = (joint / joint.sum(axis=1, keepdims=True)).astype(np.float32)
         return posterior
+
+
+def posterior_from_votes(readers: ReaderModel | None, probabilities: ArrayLike, readings: Readings) -> Floats:
+    """`ReaderModel.posterior` for a caller's own arguments."""
+    if readers is None:
+        raise InputError("the model knows no readers: train it with --readers")
+    if not isinstance(readings, Readings):
+        raise InputError(
+            "readings must be those of `Bags` that were read with a sheet that names its readers"
+        )
+    given = as_numbers(probabilities, "probabilities", "[B, k]")
+    class_count = readers.confusions.shape[1]
+    if {given.shape[1], readings.named.shape[1]} != {class_count}:
+        raise InputError(
+            f"probabilities and readings must have the model's {class_count} classes, in its order"
+        )
+    if (last := readings.bags.max(initial=-1)) >= len(given):
+        raise InputError(f"there are readings of bag {last}, but probabilities of only {len(given)} bags")
+    return readers.posterior(given, readings)

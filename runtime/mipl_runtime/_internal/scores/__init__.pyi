@@ -1,4 +1,4 @@
-from .cohort import CohortScores, score_cohort
+from .cohort import CohortScores, Estimate, estimate_accuracy, score_cohort
 from .measures import (
     SCORE_NAMES,
     Scores,
@@ -15,12 +15,14 @@ __all__ = [
     "SCORE_NAMES",
     "UNKNOWN_SEPARATION",
     "CohortScores",
+    "Estimate",
     "Scores",
     "Section",
     "cohort_text",
     "confusion_lists",
     "describe_scores",
     "differences",
+    "estimate_accuracy",
     "kept_apart",
     "labelled",
     "reliability",

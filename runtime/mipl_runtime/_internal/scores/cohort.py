@@ -1,5 +1,6 @@
 """A cohort's scores with their intervals, from a bootstrap that draws whole groups."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from mipl_runtime._internal.bags import UNKNOWN
 from mipl_runtime._internal.base import Floats, Indices
 from mipl_runtime._internal.scores import measures
 from mipl_runtime._internal.scores.measures import Doubles, Known
+from mipl_runtime._internal.scores.without_labels import chances_of_being_right
 
 RESAMPLES = 1000
 MOST_RESAMPLED = 250_000  # bags times classes, at which the bootstrap takes a few seconds
@@ -90,7 +92,10 @@ class CohortScores:
         }
 
 
-def score_cohort(probabilities: Floats, bags: Known, classes: Sequence[str]) -> CohortScores:
+def score_cohort(
+    probabilities: Floats, bags: Known, classes: Sequence[str], posterior: Floats | None = None
+) -> CohortScores:
+    """With a `posterior`, the accuracy is also estimated without the true labels."""
     count = len(probabilities)
     group = np.arange(count) if bags.groups is None else np.unique(bags.groups, return_inverse=True)[1]
     values = _measure(probabilities, bags, None)
@@ -101,6 +106,8 @@ def score_cohort(probabilities: Floats, bags: Known, classes: Sequence[str]) -> 
         for key, value in values.items()
         if np.isfinite(value[0])
     }
+    if estimated := estimate_accuracy(probabilities, posterior, bags):
+        estimates["estimated_accuracy", None] = estimated
     known, labels = measures.labelled(probabilities, bags)
     by_class = [
         ClassScores(label, size, estimates.get(("auroc", label)), estimates["auprc", label])
@@ -117,6 +124,30 @@ def score_cohort(probabilities: Floats, bags: Known, classes: Sequence[str]) -> 
         known,
         labels,
     )
+
+
+def estimate_accuracy(probabilities: Floats, posterior: Floats | None, bags: Known) -> Estimate | None:
+    """From the bags whose candidates say something, or from an even sample of them if they are very many.
+
+    Each resample also draws which predictions are right, since that is not known either.
+    """
+    if posterior is None or bags.candidates is None:
+        return None
+    class_count = probabilities.shape[1]
+    telling = np.flatnonzero(~bags.candidates.all(axis=1))
+    if not len(telling):
+        return None
+    rows = telling[:: math.ceil(len(telling) / max(1, MOST_RESAMPLED // class_count))]
+    chances = chances_of_being_right(probabilities[rows], posterior[rows], bags.candidates[rows])
+    group = (
+        np.arange(len(rows)) if bags.groups is None else np.unique(bags.groups[rows], return_inverse=True)[1]
+    )
+    random = np.random.default_rng(1)
+    resampled = [np.empty(0)]
+    for weights in _resamples(group, class_count) if len(rows) == len(telling) else ():
+        right = random.random(weights.shape, np.float32) < chances[:, None]
+        resampled.append(weights.sum(axis=0, where=right) / weights.sum(axis=0))
+    return Estimate(float(chances.mean()), np.concatenate(resampled))
 
 
 def _resamples(group: Indices, class_count: int) -> Iterator[Doubles]:

@@ -99,6 +99,11 @@ def notes(scores: CohortScores) -> list[str]:
                 "With no true labels, these measure agreement with the readers, not accuracy: they can rank methods "
                 "on the same bags, but cannot tell a right candidate from a wrong one."
             )
+    if "estimated_accuracy" in scores.overall:
+        lines.append(
+            "Estimated accuracy uses no true label: it is the mean posterior of the predicted class. "
+            "It is too high if the model and the readers err alike, or if the model trained on these bags."
+        )
     if scores.undecided:
         lines.append(
             f"{scores.undecided:,} bags have every class as a candidate, which any prediction satisfies."

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mipl_runtime._internal.base import naming, say
+from mipl_runtime._internal.base import InputError, naming, say
 from mipl_runtime._internal.cli import (
     DATA_HELP,
     ReadingOptions,
@@ -14,7 +14,7 @@ from mipl_runtime._internal.cli import (
     option_group,
     run_command,
 )
-from mipl_runtime._internal.scores import describe_scores
+from mipl_runtime._internal.model import CalibrationKind
 from mipl_training._internal.cli.options import Device, SettingsOptions, chosen_settings
 from mipl_training._internal.datasets import divide
 from mipl_training._internal.methods import ATTENTION_METHODS, METHODS, resolve_settings
@@ -49,6 +49,12 @@ def train(
         float | None,
         typer.Option(help="Set this share of the training bags aside, for mipl-infer --coverage."),
     ] = None,
+    calibrate_on: Annotated[
+        CalibrationKind | None,
+        typer.Option(
+            help="By default strict. With no true labels, posterior gives smaller sets and promises less."
+        ),
+    ] = None,
     init: Annotated[
         Path | None,
         typer.Option(help="A model.pt to fine-tune. Its method and settings become the defaults."),
@@ -69,6 +75,8 @@ def train(
 
     On several processes: torchrun --nproc-per-node 2 --no-python mipl-train digits
     """
+    if calibrate_on is not None and calibrate is None:
+        raise InputError("--calibrate-on goes with --calibrate, such as --calibrate 0.2")
     chosen = chosen_settings(options) | ({} if method is None else {"method": method})
     parts, split = divide(
         data, reading, split=split, split_column=split_column, test=test, calibrate=calibrate
@@ -102,10 +110,11 @@ def train(
             run.assist()
             return
         run.announce(split)
-        finished = run.complete(folder, {"data": data, "split": split, "test": test and str(test)})
+        record = {"data": data, "split": split, "test": test and str(test)}
+        finished = run.complete(folder, record, calibrate_on or "strict")
     say(f"trained in {finished.seconds:.1f} s; the run is in {folder}")
     if parts.test is not None:
-        say(f"{len(parts.test):,} held-out bags: {describe_scores(finished.scores)}. {finished.kept_apart}")
+        say(f"{len(parts.test):,} held-out bags: {finished.scores.describe()}")
     if out is None and MODEL_NAME in link_newest(folder) and start.settings.method in ATTENTION_METHODS:
         say(f"next: mipl-export {MODEL_NAME}")
 

@@ -26,17 +26,22 @@ def predict_out_of_fold(plan: Plan, runs: Runs) -> OutOfFold:
     classes = bags.class_names()
     for variant, folds in runs.items():
         probabilities = np.empty((len(bags), len(classes)), np.float32)
+        posterior = np.empty_like(probabilities)
         for number, run in enumerate(folds, 1):
             test = run.job.division.test
-            answers = answer(load_checkpoint(_model_of(run)).predict, bags.select(test))
+            model = load_checkpoint(_model_of(run))
+            answers = answer(
+                model.predict, bags.select(test), count_votes=model.posterior if model.readers else None
+            )
             probabilities[test] = answers.prediction.probabilities
+            posterior[test] = answers.prediction.posterior
             origin: Table = {
                 "dataset": constant(plan.dataset.name, len(test)),
                 "method": constant(variant, len(test)),
                 "fold": Values(np.full(len(test), number)),
             }
             result.predictions.append(origin | tabulate(answers, classes))
-        result.scores[variant] = score_cohort(probabilities, bags, classes)
+        result.scores[variant] = score_cohort(probabilities, bags, classes, posterior)
     return result
 
 

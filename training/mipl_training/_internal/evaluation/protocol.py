@@ -72,7 +72,7 @@ def evaluate_dataset(
 def _list_runs(plan: Plan, variants: Sequence[Variant], route: Route, folder: Path) -> Runs:
     """A record's name has a hash of all that decides it, so a change in any of that trains afresh."""
     bags, name, release = plan.dataset.bags, plan.dataset.name, version("promipl")
-    whole = fingerprint(bags, labels=True)
+    whole = fingerprint(bags, labels=True, readings=True)
     runs: Runs = {variant.name: [] for variant in variants}
     for number, division in enumerate(plan.divisions, 1):
         training = bags.select(division.training)  # a copy, so one division at a time

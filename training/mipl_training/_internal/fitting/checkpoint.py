@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from mipl_runtime._internal.backends import predict_bags
-from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.bags import Bags, Readings
 from mipl_runtime._internal.base import (
     Floats,
     InputError,
@@ -22,10 +22,25 @@ from mipl_runtime._internal.base import (
     open_input,
     write_file,
 )
-from mipl_runtime._internal.model import Architecture, Novelty, Prediction, check_finite
+from mipl_runtime._internal.model import (
+    Architecture,
+    Novelty,
+    Prediction,
+    ReaderModel,
+    check_finite,
+    posterior_from_votes,
+)
 from mipl_training._internal.fitting.devices import repeatable
 from mipl_training._internal.fitting.familiar import describe_familiar
-from mipl_training._internal.methods import AttentionModel, Model, build_model, settings_of, settings_type
+from mipl_training._internal.methods import (
+    AttentionModel,
+    Model,
+    Promipl,
+    build_model,
+    reader_model,
+    settings_of,
+    settings_type,
+)
 from mipl_training._internal.steps import in_chunks
 
 CHECKPOINT_VERSION = 2
@@ -42,6 +57,15 @@ class Checkpoint:
     calibration: tuple[float, ...] = ()  # sorted conformal scores, if bags were set aside for them
     progress: dict[str, Any] | None = None  # only while the run is unfinished: what it resumes from
     arrays: dict[str, Floats] = field(default_factory=dict)  # fitted beside the network, named "part.array"
+    texts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the same
+
+    @property
+    def reader_model(self) -> ReaderModel | None:
+        return ReaderModel.stored_in(self.arrays, self.texts, len(self.classes))
+
+    @property
+    def readers(self) -> tuple[str, ...]:
+        return known.names if (known := self.reader_model) else ()
 
     def predict(
         self,
@@ -87,6 +111,10 @@ class Checkpoint:
             probabilities, probabilities.argmax(axis=1), posterior, weights, "torch", device.type
         )
 
+    def posterior(self, probabilities: ArrayLike, readings: Readings) -> Floats:
+        """[B, k], given the readers' votes, for a model trained with --readers. `readings` are those of `Bags`."""
+        return posterior_from_votes(self.reader_model, probabilities, readings)
+
     def save(self, path: StrPath) -> None:
         content = {
             "format": _FORMAT,
@@ -100,6 +128,7 @@ class Checkpoint:
             "calibration": list(self.calibration),
             "progress": self.progress,
             "arrays": {name: torch.tensor(array) for name, array in self.arrays.items()},
+            "texts": {name: list(texts) for name, texts in self.texts.items()},
         }
         buffer = io.BytesIO()
         torch.save(content, buffer)
@@ -109,7 +138,13 @@ class Checkpoint:
 def finished_checkpoint(model: Model, training: Bags) -> Checkpoint:
     """A trained model, with all that it keeps of its training bags."""
     arrays = describe_familiar(training)
-    return Checkpoint(model, training.class_names(), training.generator, training.extractor, arrays=arrays)
+    texts: dict[str, tuple[str, ...]] = {}
+    if isinstance(model, Promipl) and model.settings.readers and training.readings is not None:
+        readers = reader_model(training.readings, model.reader_confusions.cpu().numpy())
+        arrays, texts = arrays | readers.arrays, readers.texts
+    return Checkpoint(
+        model, training.class_names(), training.generator, training.extractor, arrays=arrays, texts=texts
+    )
 
 
 def load_checkpoint(path: StrPath) -> Checkpoint:
@@ -143,6 +178,7 @@ def _from_content(content: dict[str, Any]) -> Checkpoint:
         tuple(content["calibration"]),
         content["progress"],
         {name: tensor.numpy() for name, tensor in content["arrays"].items()},
+        {name: tuple(texts) for name, texts in content["texts"].items()},
     )
 
 
@@ -159,4 +195,5 @@ def _upgraded(content: dict[str, Any]) -> dict[str, Any]:
         "settings": {name: value for name, value in content["settings"].items() if name in own},
         "weights": weights,
         "arrays": {},
+        "texts": {},
     }

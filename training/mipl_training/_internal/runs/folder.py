@@ -17,6 +17,8 @@ MODEL_NAME = "model.pt"
 BAGS = "bags.npz"
 METRICS = "metrics.json"
 DISAMBIGUATION = "disambiguation.csv"
+SECOND_READING = "second-reading.csv"
+READERS = "readers.csv"
 UNFINISHED = "unfinished.pt"  # apart from MODEL_NAME, so that a half-trained model is not exported by mistake
 
 _RUNS = Path("runs")
@@ -32,7 +34,11 @@ def fresh_folder(data: str, folder: Path | None) -> Iterator[Path]:
     with holding(folder or _new_folder(data), made=folder is None) as held:
         if (held / UNFINISHED).exists():
             raise InputError(f"{held}: holds an unfinished run: add --resume, or choose another --out")
-        if taken := [name for name in (MODEL_NAME, BAGS, METRICS, DISAMBIGUATION) if (held / name).exists()]:
+        if taken := [
+            name
+            for name in (MODEL_NAME, BAGS, METRICS, DISAMBIGUATION, SECOND_READING, READERS)
+            if (held / name).exists()
+        ]:
             raise InputError(f"{held}: already holds {taken[0]}: remove it, or choose another --out")
         yield held
 

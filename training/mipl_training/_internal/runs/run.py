@@ -3,16 +3,14 @@
 import shlex
 import time
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from mipl_runtime._internal.answers import answer, tabulate, write_results
 from mipl_runtime._internal.base import InputError, naming, say
-from mipl_runtime._internal.model import calibration_scores
-from mipl_runtime._internal.scores import SCORE_NAMES, Scores, kept_apart, score_predictions
+from mipl_runtime._internal.model import CalibrationKind
 from mipl_training._internal.datasets import Parts
 from mipl_training._internal.fitting import (
     Checkpoint,
@@ -26,6 +24,7 @@ from mipl_training._internal.fitting import (
 from mipl_training._internal.methods import AttentionSettings
 from mipl_training._internal.runs import folder as run_folder
 from mipl_training._internal.runs.identity import fingerprint
+from mipl_training._internal.runs.results import HeldOutScores, write_model_and_answers
 from mipl_training._internal.runs.start import Start
 from mipl_training._internal.steps import Ranks
 
@@ -33,8 +32,7 @@ _SAVE_SECONDS = 1.0  # a kill costs at most this much work, or one epoch
 
 
 class Finished(NamedTuple):
-    scores: Scores  # of the test bags
-    kept_apart: str | None  # if there are any
+    scores: HeldOutScores
     seconds: float
 
 
@@ -43,7 +41,7 @@ class Run:
 
     def __init__(self, data: str, parts: Parts, start: Start, device: str, ranks: Ranks) -> None:
         self._data, self._parts, self._start, self._ranks = data, parts, start, ranks
-        self._bags = fingerprint(parts.training)
+        self._bags = fingerprint(parts.training, readings=getattr(start.settings, "readers", False))
         self._route_by_epoch: list[str] = []
         ranks.check_alike(
             bags=self._bags,
@@ -71,7 +69,7 @@ class Run:
     def assist(self) -> None:
         self._routes.run(lambda route: self._trainer(route).run())
 
-    def complete(self, folder: Path, record: dict[str, Any]) -> Finished:
+    def complete(self, folder: Path, record: dict[str, Any], calibrate_on: CalibrationKind) -> Finished:
         """Train to the last epoch and fill the folder. `record` opens metrics.json."""
         unfinished, first_route = folder / run_folder.UNFINISHED, self._routes.current
 
@@ -83,7 +81,7 @@ class Run:
             trainer = self._trainer(route)
             self._train(trainer, route, unfinished)
             with needing_memory("to score the model"):
-                return self._write_results(trainer, folder, record)
+                return self._write_results(trainer, folder, record, calibrate_on)
 
         try:
             finished = self._routes.run(attempt)
@@ -130,37 +128,22 @@ class Run:
                 if time.monotonic() - saved > _SAVE_SECONDS:
                     saved = save()
 
-    def _write_results(self, trainer: Trainer, folder: Path, record: dict[str, Any]) -> Finished:
-        training, test, calibration = self._parts
-        checkpoint = finished_checkpoint(trainer.model, training)
-        if calibration is not None:
-            probabilities = answer(checkpoint.predict, calibration).prediction.probabilities
-            checkpoint = replace(checkpoint, calibration=calibration_scores(probabilities, calibration))
-        checkpoint.save(folder / run_folder.MODEL_NAME)
-
-        answers = answer(checkpoint.predict, training)
-        write_results(folder / run_folder.DISAMBIGUATION, tabulate(answers, checkpoint.classes))
-        if doubted := int(answers.doubted().sum()):
-            say(
-                f"the model believes no candidate of {doubted:,} training bags: see {run_folder.DISAMBIGUATION}"
-            )
-        scores: Scores = dict.fromkeys(SCORE_NAMES)
-        separation = None
-        if test is not None:
-            test.save(folder / run_folder.BAGS)
-            scores = score_predictions(answer(checkpoint.predict, test).prediction.probabilities, test)
-            separation = kept_apart([(training.groups, test.groups)])
+    def _write_results(
+        self, trainer: Trainer, folder: Path, record: dict[str, Any], calibrate_on: CalibrationKind
+    ) -> Finished:
+        checkpoint = finished_checkpoint(trainer.model, self._parts.training)
+        scores = write_model_and_answers(checkpoint, self._parts, calibrate_on, folder)
         record = record | {
             **self._routes.record(),
             "epochs_by_route": Counter(self._route_by_epoch),
             "ranks": self._ranks.size,
             "init": self._start.init_record,
             **{f"{name}_bags": len(bags or ()) for name, bags in self._parts._asdict().items()},
-            **scores,
-            "kept_apart": separation,
+            "calibrated_on": None if self._parts.calibration is None else calibrate_on,
+            **scores.as_json(),
             "seconds": trainer.seconds,
             "settings": asdict(trainer.settings),
             "losses": trainer.losses,
         }
         run_folder.write_json(folder / run_folder.METRICS, record)
-        return Finished(scores, separation, trainer.seconds)
+        return Finished(scores, trainer.seconds)

@@ -68,7 +68,9 @@ def resumed_start(
     with naming(folder):
         if initial is not None and initial.sha256 != (init_record or {}).get("sha256"):
             raise InputError(f"this run did not start from {initial.path}")
-        if progress.get("bags") != fingerprint(training):
+        if progress.get("bags") != fingerprint(
+            training, readings=getattr(stopped.model.settings, "readers", False)
+        ):
             raise InputError(
                 "this run started on other bags: give the same data, --split, --test, --calibrate and --init"
             )
