@@ -40,6 +40,7 @@ def test_the_three_commands_chain_with_no_options(command):
         "disambiguation.csv",
         "metrics.json",
         "model.pt",
+        "second-reading.csv",
     ]
     assert metrics_of(folder)["accuracy"] > 0.85
     assert f"accuracy {metrics_of(folder)['accuracy']:.4f}" in inferred.err

@@ -30,7 +30,7 @@ def calibration_scores(probabilities: Floats, bags: Bags) -> tuple[float, ...]:
     scores = _scores(probabilities)
     by_bag = np.where(bags.candidates, scores, 0).max(axis=1)
     if bags.labels is not None:
-        by_bag = np.where(bags.labels == UNKNOWN, by_bag, scores[np.arange(len(bags)), bags.labels])
+        by_bag = np.where(bags.labels == UNKNOWN, by_bag, scores[np.arange(len(scores)), bags.labels])
     return tuple(np.sort(by_bag).tolist())
 
 

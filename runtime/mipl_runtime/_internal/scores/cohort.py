@@ -145,8 +145,8 @@ def estimate_accuracy(probabilities: Floats, posterior: Floats | None, bags: Kno
     random = np.random.default_rng(1)
     resampled = [np.empty(0)]
     for weights in _resamples(group, class_count) if len(rows) == len(telling) else ():
-        right = random.random(weights.shape, np.float32) < chances[:, None]
-        resampled.append(weights.sum(axis=0, where=right) / weights.sum(axis=0))
+        right = random.binomial(weights.astype(np.int64), chances[:, None])
+        resampled.append(right.sum(axis=0) / weights.sum(axis=0))
     return Estimate(float(chances.mean()), np.concatenate(resampled))
 
 
