@@ -166,7 +166,7 @@ def test_a_patient_gets_a_panel_and_geojson_for_each_slide(checkpoint, command, 
         write_slide(f"slides/s{bag}.tif")
     Path("sheet.csv").write_text("id,patient,candidates\ns0,P,stroma\ns1,P,stroma\ns2,P,stroma\n")
     options = ["--labels", "sheet.csv", "--bag-by", "group", "--explain", "--slides", "slides"]
-    assert "no panel of slide 's2' for 'P'" in command("mipl-infer", "features", *options).err
+    assert "no heat map for 'P, slide s2'" in command("mipl-infer", "features", *options).err
     ((_, panels),) = drawn
     expected = 18 * checkpoint.predict(BAGS.instances[:18], [0, 18], attention=True).attention[:12, 0]
     assert_allclose(np.concatenate([panel.squares.attention for panel in panels]), expected, atol=1e-4)
@@ -204,7 +204,7 @@ def test_each_bag_without_its_picture_is_named_with_the_reason(checkpoint, comma
     }
     listed = pandas.read_csv("heat-maps/not-drawn.csv")
     assert listed.id.tolist() == list(causes)
-    for name, lacks, reason in listed.itertuples(index=False):
+    for name, _, lacks, reason in listed.itertuples(index=False):
         assert causes[name] in reason
         assert f"no {lacks} for {name!r}: {reason}" in finished.err
 

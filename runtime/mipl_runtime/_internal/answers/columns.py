@@ -29,7 +29,7 @@ class Values:
         return self.values[rows]
 
     def cells(self, name: str, rows: Span) -> Cells:
-        return {name: pa.array(self.values[rows], from_pandas=True)}
+        return {name: _numbers(self.values[rows])}
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class Choices(Values):
         return self._words.array(self.values[rows])
 
     def cells(self, name: str, rows: Span) -> Cells:
-        return {name: _strings(self.names).take(self.values[rows])}
+        return {name: _strings(self.names).take(_numbers(self.values[rows]))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +74,8 @@ class ByClass(Values):
 
     def cells(self, name: str, rows: Span) -> Cells:
         block = self.values[rows]
-        numbers, count = pa.array(block.T.ravel()), len(block)
-        names = _encodable([self.prefix + label for label in self.classes])
+        numbers, count = _numbers(block.T.ravel()), len(block)
+        names = _strings([self.prefix + label for label in self.classes]).to_pylist()
         return {own: numbers.slice(place * count, count) for place, own in enumerate(names)}
 
 
@@ -140,12 +140,22 @@ def _lists(members: pa.Array, lengths: Indices) -> pa.Array:
     return pa.ListArray.from_arrays(offsets_from_sizes(lengths).astype(np.int32), members)
 
 
+# These two hand Arrow its buffers. `pyarrow.array` first imports pandas, which takes as long as a million rows do.
+
+
+def _numbers(values: NDArray[Any]) -> pa.Array:
+    valid = np.packbits(~np.isnan(values), bitorder="little")
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    return pa.Array.from_buffers(
+        pa.from_numpy_dtype(values.dtype), len(values), [pa.py_buffer(valid), pa.py_buffer(data)]
+    )
+
+
 def _strings(texts: Sequence[str]) -> pa.Array:
-    return pa.array(_encodable(texts), pa.string())
-
-
-def _encodable(texts: Sequence[str]) -> Sequence[str]:
     """A file's name need not be UTF-8, and a table's text must be."""
-    if "".join(texts).isascii():
-        return texts
-    return [text.encode(errors="replace").decode() for text in texts]
+    whole = "".join(texts)
+    sizes = map(len, texts if whole.isascii() else (text.encode(errors="replace") for text in texts))
+    offsets = offsets_from_sizes(np.fromiter(sizes, np.int64, len(texts))).astype(np.int32)
+    return pa.StringArray.from_buffers(
+        len(texts), pa.py_buffer(offsets), pa.py_buffer(whole.encode(errors="replace"))
+    )

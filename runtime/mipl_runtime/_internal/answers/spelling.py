@@ -33,4 +33,4 @@ def needs_quotes(cells: pa.Array) -> bool:
 
 
 def _any_match(texts: pa.Array, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(texts.unique(), pattern)).as_py())
+    return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())

@@ -53,7 +53,8 @@ def say_explained(parts: Sequence[Explained], folder: Path) -> None:
     omitted = defaultdict(list)
     for part in parts:
         for omission in part.omissions:
-            omitted[omission.lacks, omission.reason].append(omission.bag)
+            name = f"{omission.bag}, slide {omission.slide}" if omission.slide else omission.bag
+            omitted[omission.lacks, omission.reason].append(name)
     for (lacks, reason), bags in list(omitted.items())[:_MOST_REASONS]:
         say(f"no {lacks} for {quoted(bags)}: {reason}")
     if omitted:

@@ -26,6 +26,7 @@ class Destination(NamedTuple):
 
 class Omission(NamedTuple):
     bag: str
+    slide: str  # if the bag has several
     lacks: str  # such as "heat map"
     reason: str
 
@@ -61,7 +62,7 @@ def join_explained(destination: Destination, parts: Sequence[Explained]) -> None
             part.rows.unlink()
     omissions = np.array([omission for part in parts for omission in part.omissions], object)
     if len(omissions):
-        table: Table = dict(zip(("id", "lacks", "reason"), map(Words, omissions.T), strict=True))
+        table: Table = dict(zip(("id", "slide", "lacks", "reason"), map(Words, omissions.T), strict=True))
         write_results(destination.folder / OMISSIONS, table)
     else:
         (destination.folder / OMISSIONS).unlink(missing_ok=True)  # an earlier run's

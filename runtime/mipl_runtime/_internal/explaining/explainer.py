@@ -87,7 +87,7 @@ class Explainer:
                 rows = slice(offsets[index] + slide.rows.start, offsets[index] + slide.rows.stop)
                 slide_ids.append(slide.id)
                 slide_sizes.append(rows.stop - rows.start)
-                with self._or_omitted(name, f"panel of slide {slide.id!r}" if slides[1:] else "heat map"):
+                with self._or_omitted(name, slide.id if slides[1:] else "", "heat map"):
                     if (tiles := slide.tiles()) is None:
                         raise InputError("there are no coords")
                     coords[rows] = tiles.coords
@@ -137,11 +137,11 @@ class Explainer:
         number = f" ({times})" if times > 1 else ""
         folder, panels = make_folder(self._folder), []
         for squares in placed:
-            which = f" of slide {squares.slide!r}" if several else ""
+            which = squares.slide if several else ""
             panels.append(panel := self._panel(name, squares, which))
             if panel.squares.unit == "um":
                 self._omit(
-                    name, f"GeoJSON{which}", "coords in micrometres need the slide, to become QuPath's pixels"
+                    name, which, "GeoJSON", "coords in micrometres need the slide, to become QuPath's pixels"
                 )
                 continue
             stem = file_stem(name, squares.slide) if several else file_stem(name)
@@ -159,20 +159,20 @@ class Explainer:
 
         if self._slides is not None:
             with (
-                self._or_omitted(name, f"overlay{which}"),
+                self._or_omitted(name, which, "overlay"),
                 open_tissue(self._slides.find(squares.slide)) as tissue,
             ):
                 return make_panel(squares.on(tissue), tissue)
         return make_panel(squares, None)
 
     @contextmanager
-    def _or_omitted(self, name: str, lacks: str) -> Iterator[None]:
+    def _or_omitted(self, name: str, slide: str, lacks: str) -> Iterator[None]:
         """A bag's answer stands without its pictures."""
         try:
             yield
         except InputError as error:
-            self._omit(name, lacks, str(error))
+            self._omit(name, slide, lacks, str(error))
 
-    def _omit(self, name: str, lacks: str, reason: str) -> None:
+    def _omit(self, name: str, slide: str, lacks: str, reason: str) -> None:
         bag = name if self._source is None else f"{self._source}: {name}"
-        self.explained.omissions.append(Omission(bag, lacks, reason))
+        self.explained.omissions.append(Omission(bag, slide, lacks, reason))

@@ -125,8 +125,10 @@ def balanced_accuracy(right: Mask, labels: Indices, weights: Doubles) -> Doubles
 @np.errstate(invalid="ignore")
 def areas(scores: Floats, positive: Mask, weights: Doubles | None) -> tuple[Doubles, Doubles]:
     """AUROC, in which a tie counts half, and AUPRC as average precision. With no weights, each bag counts once."""
-    own, others = (None, None) if weights is None else (weights[positive], weights[~positive])
-    thresholds = scores[positive]
+    members = np.flatnonzero(positive)
+    members = members[scores[members].argsort()]  # a search for rising thresholds is many times faster
+    own, others = (None, None) if weights is None else (weights[members], weights[~positive])
+    thresholds = scores[members]
     false_above, false_positives = _weight_above(scores[~positive], thresholds, others)
     _, true_positives = _weight_above(thresholds, thresholds, own)
     negatives = np.count_nonzero(~positive) if others is None else others.sum(axis=0)
