@@ -183,20 +183,22 @@ def test_each_bag_without_its_picture_is_named_with_the_reason(checkpoint, comma
     for name, coords in {
         "absent": CORNERS,
         "far": 9 * CORNERS,
+        "grid": CORNERS // 64,
         "odd": CORNERS[:4],
         "one": 0 * CORNERS,
         "torn": CORNERS,
         "twice": CORNERS,
     }.items():
         write_h5(f"cohort/{name}.h5", features=BAGS.instances[:6], coords=coords)
-    for slide in ("far.tif", "torn.tif", "a/twice.tif", "b/twice.tif"):
+    for slide in ("far.tif", "grid.tif", "torn.tif", "a/twice.tif", "b/twice.tif"):
         write_slide(f"slides/{slide}")
     Path("slides/torn.tif").write_bytes(b"II*\0")
     finished = command("mipl-infer", "cohort", "--explain", "--slides", "slides")
-    assert (len(finished.out.splitlines()), "wrote 4 heat maps" in finished.err) == (7, True)
+    assert (len(finished.out.splitlines()), "wrote 5 heat maps" in finished.err) == (8, True)
     causes = {
         "absent": "slides has no slide of that name",
         "far": "lie outside slides/far.tif",
+        "grid": "would be 1 pixels wide",
         "odd": "has coords of shape [4, 2] for 6 instances",
         "one": "all the instances lie in one place",
         "torn": "slides/torn.tif cannot be read",

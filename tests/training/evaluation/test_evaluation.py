@@ -1,5 +1,6 @@
 import json
 import re
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -101,6 +102,20 @@ def test_jobs_on_one_device_outlive_a_neighbour_that_fails():
     assert "diverged" in failure.cause
     (alone,) = interleave([(1, Job(BAGS, ALL, settings[1]))], CPU)
     np.testing.assert_array_equal(outcome.probabilities, alone.probabilities)
+
+
+def test_ten_splits_take_the_memory_of_one(tmp_path, one_thread):
+    dataset = Dataset("set", make_bags(20, width=256, sizes=(400, 400)))
+    variants, peaks = [parse_variant("proden-mean:epochs=1")], []
+    for attempt, count in enumerate((1, 1, 10)):  # the first is for the imports
+        if attempt:
+            tracemalloc.start()
+        protocol.evaluate_dataset(
+            plan_splits(dataset, count, benchmark=False), variants, ROUTE, tmp_path / str(attempt)
+        )
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert dataset.bags.instances.nbytes < peaks[2] < 1.3 * peaks[1]
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from mipl_runtime._internal.base import Floats, InputError
 from mipl_runtime._internal.explaining.tissue import Tissue
 
 _SPACING_SAMPLE = 2000
+_SMALLEST_SIDE = 2  # pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,10 @@ class Squares:
             raise InputError(
                 f"its tiles lie outside {tissue.path}, which is {width:,} by {height:,} pixels: "
                 "coords must be in pixels of the slide's finest level"
+            )
+        if squares.side < _SMALLEST_SIDE:
+            raise InputError(
+                f"its tiles would be {squares.side:.2g} pixels wide: coords must count the slide's pixels, not tiles"
             )
         return squares
 

@@ -29,7 +29,8 @@ class Section(NamedTuple):
 
 
 def write_cohort_page(path: Path, sections: Sequence[Section], failures: Sequence[str] = ()) -> None:
-    write_page(path, __package__, "cohort.html", sections=sections, failures=failures, roc_curves=_roc_curves)
+    curves = {"roc_curves": _roc_curves, "most_curves": _MOST_CURVES}
+    write_page(path, __package__, "cohort.html", sections=sections, failures=failures, **curves)
 
 
 def write_page(path: Path, package: str, template: str, **content: Any) -> None:

@@ -119,6 +119,8 @@ def cohort_text(methods: Methods, separation: str) -> str:
         parts.append(aligned(comparison_rows(methods)))
     if 0 < len(first.by_class) <= MOST_TABULATED:
         parts.append((f"{name}:\n" if len(methods) > 1 else "") + aligned(class_rows(first)))
+    elif first.by_class:
+        parts.append("The report has each class's scores: there are too many to list here.")
     if first.by_class and len(first.classes) <= MOST_TABULATED:
         counts = [
             [label, *map(str, row)] for label, row in zip(first.classes, first.confusion(), strict=True)
