@@ -126,7 +126,7 @@ def _measure(workload: str, device: str) -> list[dict[str, Any]]:
         for who, call in calls.items():
             _check(who, call(), exact[: 1 if grad_pooled is None else 3])
         timings = time_contenders(
-            {**calls, "copy": partial(spare.copy_, values), "sum": values.sum}, device=device
+            {**calls, "copy": partial(spare.copy_, values), "sum": values.sum}, device=device, seconds=0.4
         )
 
         us_per_byte = (
@@ -159,11 +159,11 @@ def run(device: str) -> list[dict[str, Any]]:
 
 
 def format_table(rows: list[dict[str, Any]]) -> str:
-    """The rows as a Markdown table of microseconds: median, then 99th percentile in brackets."""
-    header = ["Workload", "Pass", *rows[0]["timings"], "Floor", "Ours / floor", "Best peer / ours"]
-    lines = [header]
-    for row in rows:
-        times = [f"{t['median_us']:,.0f} ({t['p99_us']:,.0f})" for t in row["timings"].values()]
-        ratios = [f"{row['times_floor']:.2f}", f"{row['speedup']:.1f}"]
-        lines.append([row["workload"], row["pass"], *times, f"{row['floor_us']:,.0f}", *ratios])
+    """Each cell has the forward pass, then both passes."""
+    lines = [["Workload", "Ours, ms", "Floor", "Ratio"]]
+    for workload in WORKLOADS:
+        passes = [row for row in rows if row["workload"] == workload]
+        ours = ", ".join(f"{row['timings']['ours']['median_us'] / 1e3:.3g}" for row in passes)
+        floor = ", ".join(f"{row['floor_us'] / 1e3:.3g}" for row in passes)
+        lines.append([workload, ours, floor, ", ".join(f"{row['speedup']:.1f}" for row in passes)])
     return markdown(lines)

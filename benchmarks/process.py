@@ -54,7 +54,7 @@ def _measure(count: int, device: str, folder: Path) -> dict[str, Any]:
     return {
         "device": device,
         "bags": count,
-        "timings": time_contenders({"process": process, "predict": predict}, seconds=2),
+        "timings": time_contenders({"process": process, "predict": predict}, seconds=1, rounds=3),
         "working_bytes": int(
             subprocess.check_output([sys.executable, "-c", _WORKING_MEMORY, data, model, device])
         ),
@@ -67,15 +67,8 @@ def run(device: str) -> list[dict[str, Any]]:
 
 
 def format_table(rows: list[dict[str, Any]]) -> str:
-    lines = [["Bags", "mipl-infer, s", "predict, ms", "Host memory beyond input and result, MiB"]]
+    lines = [["Bags", "Seconds", "MiB"]]
     for row in rows:
-        process, predict = (row["timings"][name]["median_us"] for name in ("process", "predict"))
-        lines.append(
-            [
-                f"{row['bags']:,}",
-                f"{process / 1e6:.2f}",
-                f"{predict / 1e3:.1f}",
-                f"{row['working_bytes'] / 2**20:.1f}",
-            ]
-        )
+        seconds = row["timings"]["process"]["median_us"] / 1e6
+        lines.append([f"{row['bags']:,}", f"{seconds:.2f}", f"{row['working_bytes'] / 2**20:.1f}"])
     return markdown(lines)

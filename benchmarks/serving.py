@@ -28,7 +28,7 @@ _SERVERS = {
     "ONNX Runtime, batching off": ["--backend", "onnxruntime", "--max-batch", "1"],
 }
 _CLIENTS = 64
-_ROUNDS = 10  # the servers take turns, so that a drift in the machine's speed falls on all alike
+_ROUNDS = 3  # the servers take turns, so that a drift in the machine's speed falls on all alike
 _REQUESTS = 10_000  # in a round; each has a bag of its own
 _LONE_REQUESTS = 300  # in a round
 _MALFORMED_EVERY = 100
@@ -177,16 +177,9 @@ def run(device: str) -> list[dict[str, Any]]:
 
 
 def format_table(rows: list[dict[str, Any]]) -> str:
-    header = ["Server", "Requests a second", "Median, ms", "99th percentile, ms", "One client, median ms"]
-    return markdown(
-        [[*header, "MiB after the first round, and the last"]]
-        + [
-            [
-                row["server"],
-                f"{row['per_second']:,.0f}",
-                *(f"{row[name]:.2f}" for name in ("median_ms", "p99_ms", "lone_median_ms")),
-                f"{row['resident_mib'][0]:.1f}, {row['resident_mib'][-1]:.1f}",
-            ]
-            for row in rows
-        ]
-    )
+    lines = [["Server", "Requests/s", "Median, ms", "99th"]]
+    for row in rows:
+        lines.append(
+            [row["server"], f"{row['per_second']:,.0f}", f"{row['median_ms']:.1f}", f"{row['p99_ms']:.1f}"]
+        )
+    return markdown(lines)

@@ -96,5 +96,5 @@ def microseconds(time: float) -> str:
 
 def markdown(lines: list[list[str]]) -> str:
     """A table whose first line is its header."""
-    header, *body = lines
-    return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *body])
+    header, *body = (f"| {' | '.join(line)} |" for line in lines)
+    return "\n".join([header, "|" + "---|" * len(lines[0]), *body])

@@ -26,7 +26,7 @@ def _epoch_rate(bags: Bags, device: str, **chosen: Any) -> float:
         trainer.finish_epoch()
 
     epoch()
-    return len(bags) / time_contenders({"epoch": epoch}, seconds=3)["epoch"]["median_us"] * 1e6
+    return len(bags) / time_contenders({"epoch": epoch}, seconds=1.5)["epoch"]["median_us"] * 1e6
 
 
 def _splits_rate(bags: Bags, device: str, splits: int) -> float:
@@ -60,5 +60,5 @@ def run(device: str) -> list[dict[str, Any]]:
 
 
 def format_table(rows: list[dict[str, Any]]) -> str:
-    lines = [[row["work"], f"{row['bags_per_second']:,.0f}", f"{row['speedup']:.1f}"] for row in rows]
-    return markdown([["Training", "Bags a second", "Against one bag a step"], *lines])
+    lines = [[row["work"], f"{row['bags_per_second']:,.0f}"] for row in rows]
+    return markdown([["Training", "Bags/s"], *lines])

@@ -9,12 +9,14 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from mipl_export._internal.export import convert
 from mipl_export._internal.graph import build_graph
 from mipl_export._internal.quantise import quantise, stored_weights
 from mipl_ext import _cpu
 from mipl_runtime import Bags, Classifier, InputError
 from mipl_runtime._internal.backends import library
 from mipl_runtime._internal.model import Architecture, Layer, ModelFile
+from mipl_training import load_checkpoint
 from tests.cpp_ext.forward_reference import random_bags, random_weights, reference_predict
 from tests.support import make_bags
 
@@ -270,3 +272,14 @@ def test_export_refuses_and_writes_nothing(command, exported, options, cause):
     make_bags(3, width=7).save("wide.npz")
     assert cause in command("mipl-export", "model.pt", "--precision", "int8", *options).refusal()
     assert not Path("model.onnx").exists()
+
+
+def test_a_wide_models_files_shrink_with_their_precision(command):
+    """Everything that training puts into a model counts, such as its description of the training bags."""
+    make_bags(60, width=512).save("wide.npz")
+    assert command("mipl-train", "wide.npz", "--epochs", "2").code == 0
+    models = [convert(load_checkpoint(Path("model.pt")), precision) for precision in ("fp32", "fp16", "int8")]
+    for files in (models, [model.without_graph() for model in models]):
+        full, half, narrow = (len(file.to_bytes()) for file in files)
+        assert half < 0.6 * full
+        assert narrow < full / 3

@@ -30,6 +30,6 @@ def count(command):
 if __name__ == "__main__":
     counts = count(sys.argv[1:])
     names = list(next(iter(counts.values())))[::-1]
-    table = [["Features", *names], ["---"] * (len(names) + 1)]
-    table += [[work, *(f"{by_set[name]:,.0f}" for name in names)] for work, by_set in counts.items()]
-    print("\n".join(f"| {' | '.join(row)} |" for row in table))
+    print(f"| Features | {' | '.join(names)} |\n|---|{'---|' * len(names)}")
+    for work, by_set in counts.items():
+        print(f"| {work} |", *(f"{by_set[name]:,.0f} |" for name in names))
