@@ -37,7 +37,7 @@ GPU_EXTRA_13 := ,train-cuda13
 TENSORRT_EXTRA_12 := tensorrt-cuda12
 TENSORRT_EXTRA_13 := tensorrt
 
-# The places where cpp_ext/csrc/cuda/CMakeLists.txt looks, in its order.
+# The places where cpp_ext/cmake/find_cuda.cmake looks, in its order.
 NVCC := $(or $(CUDACXX),$(shell PATH="$(CUDA_HOME:%=%/bin:)$(CUDA_PATH:%=%/bin:)$$PATH:/usr/local/cuda/bin" command -v nvcc))
 NVCC_RELEASE := $(if $(NVCC),$(shell "$(NVCC)" --version 2>/dev/null | sed -n 's/.*release \([0-9.]*\).*/\1/p'))
 NVCC_MAJOR := $(firstword $(subst ., ,$(NVCC_RELEASE)))
@@ -67,7 +67,7 @@ ifneq ($(shell cat $(VENV)/toolchain 2>/dev/null),$(TOOLCHAIN))
   .PHONY: $(VENV)/toolchain
 endif
 
-BUILD_INPUTS := pyproject.toml cpp_ext/CMakeLists.txt $(shell find cpp_ext/csrc $(wildcard cpp_ext/include) -type f)
+BUILD_INPUTS := pyproject.toml cpp_ext/CMakeLists.txt $(shell find cpp_ext/cmake cpp_ext/csrc cpp_ext/include -type f)
 # Without build isolation the build folder stays valid, so a later install compiles only what changed.
 BUILD := -q --no-build-isolation --no-deps -C build-dir=build/install/$(TOOLCHAIN)
 

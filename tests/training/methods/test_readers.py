@@ -38,7 +38,7 @@ def test_the_likelihood_is_the_sum_over_all_that_the_readers_may_have_meant(seed
     joint = probabilities * expected ** np.array([[1 / 1.5], [1], [1]])
     posterior = readers.posterior(probabilities, readings)
     np.testing.assert_allclose(posterior, joint / joint.sum(axis=1, keepdims=True), rtol=1e-4)
-    assert readers.strangers(readings) == ["new"]
+    assert readings.readers_other_than(readers.names) == ["new"]
 
 
 def test_the_posterior_may_name_a_class_that_nobody_gave():

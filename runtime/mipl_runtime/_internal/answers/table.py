@@ -34,6 +34,8 @@ def tabulate(
         table["candidate"] = Choices(prediction.posterior.argmax(axis=1), classes)
         table["doubted"] = Values(answers.doubted())
         table["posterior"] = ByClass(prediction.posterior, classes, "q_")
+    if answers.voted:
+        table["review_rank"] = Values(answers.review_order().argsort() + 1)
     if label_sets is not None:
         table["label_set"] = ClassSets(label_sets, classes)
     if prediction.novelty is not None and prediction.unfamiliar is not None:

@@ -1,5 +1,6 @@
 """Who said what about each bag."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +21,10 @@ class Readings:
 
     def __len__(self) -> int:
         return len(self.bags)
+
+    def readers_other_than(self, known: Iterable[str]) -> list[str]:
+        """Among those who gave a reading."""
+        return sorted(set(self.names[np.unique(self.readers)].tolist()).difference(known))
 
     def select(self, bags: Indices) -> "Readings":
         """The readings of the bags at these positions, which are numbered afresh."""

@@ -91,7 +91,7 @@ def infer(
     Example: mipl-infer bags.npz -o results.csv
     """
     from mipl_runtime._internal.answers import check_output, join_answers, tabulate
-    from mipl_runtime._internal.cli.infer_messages import say_done, say_explained, say_scores
+    from mipl_runtime._internal.cli.infer_messages import say_done, say_explained, say_label_sets, say_scores
     from mipl_runtime._internal.explaining import join_explained, open_destination
     from mipl_runtime._internal.inference import Ensemble, Job, open_inputs, warn_of_unfamiliar
     from mipl_runtime._internal.scores import score_cohort
@@ -154,7 +154,9 @@ def infer(
     if inputs.images and answers.labels is None:
         answers = replace(answers, labels=_labels_by_folder(answers.ids, classes))
         labelled = "images in folders named after a class"
-    scores = score_cohort(probabilities, answers, classes)
+    scores = score_cohort(probabilities, answers, classes, answers.prediction.posterior)
+    if sets is not None:
+        say_label_sets(sets, first.calibrated_on)
     say_scores(answers, scores, sets, labelled)
     warn_of_unfamiliar([part.census for part in parts], has_columns=novelty)
     if report is not None:

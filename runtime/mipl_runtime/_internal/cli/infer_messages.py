@@ -35,10 +35,16 @@ def say_done(answers: Answers, precisions: Sequence[str]) -> None:
     )
 
 
+def say_label_sets(sets: Mask, calibrated_on: str | None) -> None:
+    say(f"{sets.sum() / len(sets):.2f} labels a set")
+    if calibrated_on == "posterior":
+        say("their coverage is guaranteed under the model's own posterior, and not for the true labels")
+
+
 def say_scores(answers: Answers, scores: CohortScores, sets: Mask | None, labelled: str) -> None:
     """`labelled` says which bags count as having a true label."""
-    if sets is not None:
-        say(f"{sets.sum() / len(sets):.2f} labels a set")
+    if answers.voted:
+        say("the posterior counts the readers' votes; review_rank 1 is the bag most worth a second reading")
     if not scores.overall:
         return
     if len(scores.labels):

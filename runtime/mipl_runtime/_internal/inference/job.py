@@ -1,5 +1,6 @@
 """What is done with each piece, wherever it runs."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mipl_runtime._internal.answers import Answers, Source, answer
-from mipl_runtime._internal.bags import Bags, check_provenance, store_of
+from mipl_runtime._internal.bags import Bags, check_provenance, quoted, store_of
 from mipl_runtime._internal.base import naming
 from mipl_runtime._internal.explaining import Destination, Explained, Explainer
 from mipl_runtime._internal.inference.ensemble import Ensemble
@@ -44,8 +45,11 @@ class Job:
             can_tell = all(member.has_novelty for member in ensemble.members)
             sampled = not self.novelty and len(bags) > _MANY_BAGS and not store_of(bags.instances).on_disk
             predict = partial(ensemble.predict, novelty=can_tell and not sampled)
-            answers = answer(predict, bags, explain=explain, skip_bad=self.skip_bad)
+            count_votes = ensemble.posterior if ensemble.first.readers else None
+            answers = answer(predict, bags, explain=explain, skip_bad=self.skip_bad, count_votes=count_votes)
             judged = _answer_sample(ensemble, bags) if can_tell and sampled else answers
+        if ensemble.first.readers:
+            _warn_of_strangers(piece.source, bags, ensemble.first.readers)
         flags = judged.prediction.unfamiliar
         census = (
             Census(piece.source, 0, 0)
@@ -62,3 +66,10 @@ class Job:
 def _answer_sample(ensemble: Ensemble, bags: Bags) -> Answers:
     chosen = np.sort(np.random.default_rng(0).choice(len(bags), _SAMPLED_BAGS, replace=False))
     return answer(partial(ensemble.predict, novelty=True), bags.select(chosen), skip_bad=True)
+
+
+def _warn_of_strangers(source: str, bags: Bags, known: tuple[str, ...]) -> None:
+    """A misspelt name would otherwise lose its reader's record unnoticed."""
+    if bags.readings is not None and (strangers := bags.readings.readers_other_than(known)):
+        message = f"{source}: readers whom the model never saw count as average ones: {quoted(strangers)}"
+        warnings.warn(message, stacklevel=1)

@@ -48,11 +48,6 @@ class ReaderModel:
     def texts(self) -> dict[str, tuple[str, ...]]:
         return {_NAMES: self.names}
 
-    def strangers(self, readings: Readings) -> list[str]:
-        """Those who gave one of `readings` and are not in `names`."""
-        known = set(self.names)
-        return [name for name in readings.names[np.unique(readings.readers)].tolist() if name not in known]
-
     def log_likelihood(self, readings: Readings, bag_count: int) -> Doubles:
         """[B, k], for each class y, if readers were independent given y. A hedge is any of its classes."""
         positions = {name: position for position, name in enumerate(self.names)}
