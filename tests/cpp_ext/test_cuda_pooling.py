@@ -10,6 +10,10 @@ from tests.cpp_ext import emulator
 from tests.cpp_ext.pooling_reference import random_inputs
 from tests.cpp_ext.test_pooling import assert_matches_float64, ours
 
+on_a_gpu_both_ways = pytest.mark.parametrize(
+    "device", [pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "torch-cuda")], indirect=True
+)
+
 
 def wait(device):
     if device == "cuda":
@@ -113,17 +117,17 @@ def test_the_workspace_does_not_grow_with_the_width(width):
     assert _cuda_loader.load().pool_workspace_bytes(10**7, 3, width) <= 17 * 3 * 10**7
 
 
-@pytest.mark.gpu
-def test_host_offsets_are_checked_on_the_host():
-    values, scores, offsets = random_inputs([3, 300], (8,), device="cuda")
+@on_a_gpu_both_ways
+def test_host_offsets_are_checked_on_the_host(device):
+    values, scores, offsets = random_inputs([3, 300], (8,), device=device)
     assert torch.equal(attention_pool(values, scores, offsets.cpu()), attention_pool(values, scores, offsets))
     with pytest.raises(ValueError, match="bag 1 ends at row 2"):
         attention_pool(values, scores, torch.tensor([0, 3, 2]))
 
 
-@pytest.mark.gpu
-def test_it_runs_on_the_callers_stream():
-    values, scores, offsets = random_inputs([3, 300], (8,), device="cuda")
+@on_a_gpu_both_ways
+def test_it_runs_on_the_callers_stream(device):
+    values, scores, offsets = random_inputs([3, 300], (8,), device=device)
     expected, late = attention_pool(values, scores, offsets), torch.zeros_like(values)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -131,19 +135,19 @@ def test_it_runs_on_the_callers_stream():
         assert torch.equal(attention_pool(late.copy_(values), scores, offsets), expected)
 
 
-@pytest.mark.gpu
-def test_a_graph_replays_with_other_bags_and_temperature():
+@on_a_gpu_both_ways
+def test_a_graph_replays_with_other_bags_and_temperature(device):
     def step(values, scores, offsets, temperature):
         values, scores = values.detach().requires_grad_(), scores.detach().requires_grad_()
         pooled = attention_pool(values, scores, offsets, temperature=temperature)
         return pooled.detach(), *torch.autograd.grad(pooled.square().sum(), (values, scores))
 
-    captured = (*random_inputs([3, 4, 5], (128,), device="cuda", padding=988), torch.ones(1, device="cuda"))
+    captured = (*random_inputs([3, 4, 5], (128,), device=device, padding=988), torch.ones(1, device=device))
     step(*captured)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         results = step(*captured)
-    other = (*random_inputs([900, 0, 7], (128,), device="cuda", padding=93, seed=1), captured[3] / 2)
+    other = (*random_inputs([900, 0, 7], (128,), device=device, padding=93, seed=1), captured[3] / 2)
     for target, source in zip(captured, other, strict=True):
         target.copy_(source)
     graph.replay()
