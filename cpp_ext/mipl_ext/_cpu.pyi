@@ -124,11 +124,9 @@ class Novelty:
     REACH: int  # that measure's position
 
     def __init__(self, arrays: dict[str, NDArray[Any]], /) -> None: ...
-    def measure(self, instances: NDArray[np.float32], offsets: NDArray[np.int64], /) -> NDArray[np.float32]:
-        """[B, MEASURES]."""
+    def score(self, instances: NDArray[np.float32], offsets: NDArray[np.int64], /) -> NDArray[np.float32]: ...
+    def score_pieces(self, pieces: Iterable[NDArray[np.float32]], /) -> float:
+        """One bag's novelty."""
 
-    def measure_pieces(self, pieces: Iterable[NDArray[np.float32]], /) -> NDArray[np.float32]:
-        """[1, MEASURES], for one bag."""
-
-    def quantiles(self, measures: NDArray[np.float32], /) -> NDArray[np.float32]:
-        """[B], each bag's novelty."""
+    def measure_pieces(self, pieces: Iterable[NDArray[np.float32]], /) -> list[float]:
+        """One bag's measures."""

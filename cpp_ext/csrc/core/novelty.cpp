@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <span>
 #include <utility>
 
@@ -27,9 +28,10 @@ constexpr float kLeastEnergy = 0.01f;  // keeps a feature that lies at its mean 
 constexpr float kLeastVariety = 1e-4f;
 
 using Lanes = float __attribute__((vector_size(kLanes * sizeof(float)), aligned(alignof(float)), may_alias));
+using Bits = int32_t __attribute__((vector_size(sizeof(Lanes))));
 
 // The rows of one block, each of kLanes floats. Lanes beyond the last feature are zero.
-enum BlockRow { kMean, kScale, kNeverNegative, kNeverZero, kPerLow, kPerHigh, kFirstDirection };
+enum BlockRow { kMean, kScale, kNeverNegative, kNeverZero, kPerLow, kPerHigh, kDisorderWeight, kFirstDirection };
 constexpr int kBlockRows = kFirstDirection + kDirections;
 
 int64_t block_count(int64_t features) { return (features + kLanes - 1) / kLanes; }
@@ -124,6 +126,39 @@ MIPL_WITH_AVX2_CLONE void add_rows(Novelty::Tally& tally, const float* instances
     tally.zeros += sum(zeros);
 }
 
+// Of normal positive numbers, to float precision; infinity gives NaN. A small bag would spend longer in std::log
+// than in all the rest.
+[[gnu::always_inline]] inline void take_logs(Lanes& x) {
+    constexpr int32_t kRootOfHalf = 0x3f3504f3;
+    const Bits exponent = (Bits(x) - kRootOfHalf) >> 23;
+    const Lanes near_one = Lanes(Bits(x) - exponent * (1 << 23));
+    const Lanes s = (near_one - 1) / (near_one + 1), square = s * s;
+    const Lanes series = 2 * s * (1 + square * (1.0f / 3 + square * (1.0f / 5 + square * (1.0f / 7))));
+    x = __builtin_convertvector(exponent, Lanes) * std::numbers::ln2_v<float> + series + (x - x);
+}
+
+MIPL_WITH_AVX2_CLONE Novelty::Measures measures_of(const Novelty::Tally& tally, const float* blocks) {
+    const float per_row = 1.0f / tally.rows;
+    const auto mean = [&](double total) { return static_cast<float>(total) * per_row; };
+    Lanes first{mean(tally.distance), tally.worst_distance, mean(tally.residual), tally.worst_residual, tally.reach,
+                static_cast<float>(tally.negatives), static_cast<float>(tally.zeros)};
+    first += 1;
+    take_logs(first);
+    Lanes second{kLeastEnergy + mean(tally.size), kLeastVariety + mean(tally.variety), 1, 1, 1, 1, 1, 1};
+    take_logs(second);
+
+    Lanes disorder{};
+    const auto* block = reinterpret_cast<const Lanes*>(blocks);
+    for (size_t at = 0; at < tally.energy.size(); at += kLanes, block += kBlockRows) {
+        Lanes energy = kLeastEnergy + *reinterpret_cast<const Lanes*>(tally.energy.data() + at) * per_row;
+        take_logs(energy);
+        disorder += block[kDisorderWeight] * energy;
+    }
+    // In the order of Novelty::Measure.
+    return {first[0], first[1],  first[2],   first[3],      first[4],  first[5],
+            first[6], second[0], -second[0], sum(disorder), -second[1]};
+}
+
 // Zeros stay zeros.
 std::vector<float> unit_vector(std::span<const int8_t> levels) {
     double squares = 0;
@@ -153,6 +188,7 @@ Novelty::Novelty(const Entries& arrays) : features_(std::ssize(arrays["mean"].fl
         fill(row, std::vector<float>(flags.begin(), flags.end()).data());
     }
     fill(kPerLow, read("per_low", {features_}).data());
+    fill(kDisorderWeight, read("disorder", {features_}).data());
     fill(kPerHigh, read("per_high", {features_}).data());
     const std::vector<int8_t> directions = arrays["directions"].shaped({kDirections, features_}).values<int8_t>();
     for (int i = 0; i < kDirections; ++i) {
@@ -161,11 +197,13 @@ Novelty::Novelty(const Entries& arrays) : features_(std::ssize(arrays["mean"].fl
 
     clusters_ = read("whitening", {kDirections, kDirections + 1, kClusters});
     for (float penalty : read("penalties", {kClusters})) clusters_.push_back(penalty);
-    disorder_ = read("disorder", {features_});
 
-    usual_ = read("usual", {kMeasureCount});
-    spread_ = read("spread", {kMeasureCount});
-    if (std::ranges::min(spread_) <= 0) refuse("spread", "must be positive");
+    const std::vector<float> usual = read("usual", {kMeasureCount}), spread = read("spread", {kMeasureCount});
+    for (int i = 0; i < kMeasureCount; ++i) {
+        if (spread[i] < std::numeric_limits<float>::min()) refuse("spread", "must be positive");
+        usual_[i] = usual[i];
+        per_spread_[i] = 1 / spread[i];
+    }
     knots_ = read("knots", {kAnySize});
     quantiles_ = read("quantiles", {std::ssize(knots_)});
     if (knots_.empty() || !std::ranges::is_sorted(knots_)) refuse("knots", "must rise");
@@ -185,31 +223,13 @@ void Novelty::add(Tally& tally, const float* instances, int64_t rows) const {
     add_rows(tally, instances, rows, features_, blocks_.data(), clusters_.data());
 }
 
-Novelty::Measures Novelty::measure(const Tally& tally) const {
-    const float per_row = 1.0f / tally.rows;
-    const auto log_one_plus = [](float value) { return value == 0 ? 0 : std::log(1 + value); };
-    Measures measures{};
-    measures[kDistance] = log_one_plus(tally.distance * per_row);
-    measures[kWorstDistance] = log_one_plus(tally.worst_distance);
-    measures[kResidual] = log_one_plus(tally.residual * per_row);
-    measures[kWorstResidual] = log_one_plus(tally.worst_residual);
-    measures[kReach] = log_one_plus(tally.reach);
-    measures[kNegatives] = log_one_plus(tally.negatives);
-    measures[kZeros] = log_one_plus(tally.zeros);
-    measures[kLarge] = std::log(kLeastEnergy + static_cast<float>(tally.size) * per_row);
-    measures[kSmall] = -measures[kLarge];
-    measures[kSameness] = -std::log(kLeastVariety + static_cast<float>(tally.variety) * per_row);
-    for (int64_t i = 0; i < features_; ++i) {
-        measures[kDisorder] += disorder_[i] * std::log(kLeastEnergy + tally.energy[i] * per_row);
-    }
-    return measures;
-}
+Novelty::Measures Novelty::measure(const Tally& tally) const { return measures_of(tally, blocks_.data()); }
 
 float Novelty::quantile(const Measures& measures) const {
     float worst = std::numeric_limits<float>::lowest();
     for (int i = 0; i < kMeasureCount; ++i) {
         if (!std::isfinite(measures[i])) return 1;  // features so large that their squares overflow
-        worst = std::max(worst, (measures[i] - usual_[i]) / spread_[i]);
+        worst = std::max(worst, (measures[i] - usual_[i]) * per_spread_[i]);
     }
     // Among equal knots the first counts, so a bag that ties with familiar ones is no stranger than they are.
     const auto above = std::ranges::lower_bound(knots_, worst) - knots_.begin();
@@ -219,8 +239,7 @@ float Novelty::quantile(const Measures& measures) const {
     return quantiles_[above - 1] + share * (quantiles_[above] - quantiles_[above - 1]);
 }
 
-template <class Take>
-void Novelty::tally_each(const float* instances, Offsets offsets, int64_t bags, int threads, const Take& take) const {
+void Novelty::score(const float* instances, Offsets offsets, int64_t bags, float* novelty, int threads) const {
     const int64_t tasks = std::min(bags, 1 + offsets[bags] * features_ / kValuesPerTask);
     // The caller keeps a tally for each thread, so that no worker allocates.
     thread_local std::vector<Tally> own_tallies;
@@ -234,19 +253,9 @@ void Novelty::tally_each(const float* instances, Offsets offsets, int64_t bags, 
         for (int64_t bag = bags * task / tasks; bag < bags * (task + 1) / tasks; ++bag) {
             start(tally);
             add(tally, instances + offsets[bag] * features_, offsets[bag + 1] - offsets[bag]);
-            take(bag, tally);
+            novelty[bag] = finish(tally);
         }
     });
-}
-
-void Novelty::measure(const float* instances, Offsets offsets, int64_t bags, Measures* measures, int threads) const {
-    tally_each(instances, offsets, bags, threads,
-               [&](int64_t bag, const Tally& tally) { measures[bag] = measure(tally); });
-}
-
-void Novelty::score(const float* instances, Offsets offsets, int64_t bags, float* novelty, int threads) const {
-    tally_each(instances, offsets, bags, threads,
-               [&](int64_t bag, const Tally& tally) { novelty[bag] = finish(tally); });
 }
 
 }  // namespace mipl

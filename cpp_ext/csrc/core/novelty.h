@@ -59,20 +59,16 @@ public:
     void add(Tally& tally, const float* instances, int64_t rows) const;
     float finish(const Tally& tally) const { return quantile(measure(tally)); }
 
-    // The two halves of a score. Training needs the first alone, to make the table that the second reads.
-    void measure(const float* instances, Offsets offsets, int64_t bags, Measures* measures, int threads) const;
+    // Training needs these alone, to make the table of quantiles.
     Measures measure(const Tally& tally) const;
-    float quantile(const Measures& measures) const;
 
 private:
-    template <class Take>
-    void tally_each(const float* instances, Offsets offsets, int64_t bags, int threads, const Take& take) const;
+    float quantile(const Measures& measures) const;
 
     int64_t features_;
     std::vector<float> blocks_;    // what the pass needs of each eight features, side by side
     std::vector<float> clusters_;  // [kDirections, kDirections + 1, kClusters], then a penalty for each cluster
-    std::vector<float> disorder_;  // [d]
-    std::vector<float> usual_, spread_;     // [kMeasureCount]
+    Measures usual_, per_spread_;
     std::vector<float> knots_, quantiles_;  // the table, rising
 };
 

@@ -2,6 +2,7 @@
 #include "core/novelty.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 
 #include <memory>
 #include <stdexcept>
@@ -25,53 +26,49 @@ struct BoundNovelty {
     int threads = available_threads();
 };
 
-Result new_array(std::initializer_list<size_t> shape) {
-    size_t count = 1;
-    for (size_t size : shape) count *= size;
+Result new_array(size_t count) {
     auto values = std::make_unique_for_overwrite<float[]>(count);
     const nb::capsule owner(values.get(), [](void* memory) noexcept { delete[] static_cast<float*>(memory); });
-    return Result(values.release(), shape, owner);
+    return Result(values.release(), {count}, owner);
 }
 
 void require_width(const Matrix& rows, int64_t width) {
     if (static_cast<int64_t>(rows.shape(1)) != width) throw std::invalid_argument("the rows have the wrong width");
 }
 
-Result measure(const BoundNovelty& self, const Matrix& instances, const Bounds& offsets) {
+Result score(const BoundNovelty& self, const Matrix& instances, const Bounds& offsets) {
     require_width(instances, self.novelty.features());
     if (offsets.size() == 0) throw std::invalid_argument("offsets must have shape [B + 1]");
     Batch batch{};
+    batch.instances = instances.data();
     batch.offsets = {offsets.data(), true};
     batch.rows = instances.shape(0);
     batch.bags = offsets.size() - 1;
     check_offsets(batch);
-    Result measures = new_array({offsets.size() - 1, Novelty::kMeasureCount});
+    Result scores = new_array(batch.bags);
     const nb::gil_scoped_release release;
-    self.novelty.measure(instances.data(), batch.offsets, batch.bags,
-                         reinterpret_cast<Novelty::Measures*>(measures.data()), self.threads);
-    return measures;
+    self.novelty.score(batch.instances, batch.offsets, batch.bags, scores.data(), self.threads);
+    return scores;
 }
 
-Result measure_pieces(const BoundNovelty& self, const nb::iterable& pieces) {
+Novelty::Tally tally_pieces(const Novelty& novelty, const nb::iterable& pieces) {
     Novelty::Tally tally;
-    self.novelty.start(tally);
+    novelty.start(tally);
     for (nb::handle piece : pieces) {
         const auto instances = nb::cast<Matrix>(piece);
-        require_width(instances, self.novelty.features());
+        require_width(instances, novelty.features());
         const nb::gil_scoped_release release;
-        self.novelty.add(tally, instances.data(), instances.shape(0));
+        novelty.add(tally, instances.data(), instances.shape(0));
     }
-    Result measures = new_array({1, Novelty::kMeasureCount});
-    std::ranges::copy(self.novelty.measure(tally), measures.data());
-    return measures;
+    return tally;
 }
 
-Result quantiles(const BoundNovelty& self, const Matrix& measures) {
-    require_width(measures, Novelty::kMeasureCount);
-    Result result = new_array({measures.shape(0)});
-    const auto* by_bag = reinterpret_cast<const Novelty::Measures*>(measures.data());
-    for (size_t bag = 0; bag < measures.shape(0); ++bag) result.data()[bag] = self.novelty.quantile(by_bag[bag]);
-    return result;
+float score_pieces(const BoundNovelty& self, const nb::iterable& pieces) {
+    return self.novelty.finish(tally_pieces(self.novelty, pieces));
+}
+
+Novelty::Measures measure_pieces(const BoundNovelty& self, const nb::iterable& pieces) {
+    return self.novelty.measure(tally_pieces(self.novelty, pieces));
 }
 
 void construct(BoundNovelty* self, const nb::dict& arrays) {
@@ -83,9 +80,9 @@ void construct(BoundNovelty* self, const nb::dict& arrays) {
 void bind_novelty(nb::module_& module) {
     auto type = nb::class_<BoundNovelty>(module, "Novelty")
                     .def("__init__", construct)
-                    .def("measure", measure)
+                    .def("score", score)
                     .def("measure_pieces", measure_pieces)
-                    .def("quantiles", quantiles);
+                    .def("score_pieces", score_pieces);
     type.attr("UNFAMILIAR") = Novelty::kUnfamiliar;
     type.attr("DIRECTIONS") = Novelty::kDirections;
     type.attr("CLUSTERS") = Novelty::kClusters;

@@ -64,9 +64,10 @@ def test_the_pass_follows_its_formulas(width):
     arrays, bags = description(width), tissue_bags(40, width, seed=1, sizes=(1, 30))
     instances = bags.instances.copy()
     instances[3, 0], instances[40, -1], instances[-1, -1] = -1, 0, 500
-    expected = np.array([measures_in_float64(arrays, x) for x in np.split(instances, bags.offsets[1:-1])])
+    each = np.split(instances, bags.offsets[1:-1])
+    expected = np.array([measures_in_float64(arrays, bag) for bag in each])
     novelty = Novelty(arrays)
-    assert_allclose(novelty.measure(instances, bags.offsets), expected, rtol=0, atol=2e-3)
+    assert_allclose([novelty.measure(bag) for bag in each], expected, rtol=0, atol=2e-3)
     worst = ((expected - arrays["novelty.usual"]) / arrays["novelty.spread"]).max(axis=1)
     quantiles = np.interp(worst, arrays["novelty.knots"], arrays["novelty.quantiles"], right=1)
     assert_allclose(novelty.score(instances, bags.offsets), quantiles, rtol=0, atol=2e-3)

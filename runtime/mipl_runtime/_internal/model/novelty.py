@@ -1,14 +1,15 @@
 """How unlike a model's training bags each bag is. The pass itself is csrc/core/novelty.cpp."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mipl_ext import _cpu
-from mipl_runtime._internal.bags import Rows, chunk_bags, in_pieces, store_of
-from mipl_runtime._internal.base import Floats, Indices, InputError, piece_rows
+from mipl_runtime._internal.bags import Rows, in_pieces, store_of
+from mipl_runtime._internal.base import Floats, Indices, InputError
 
 NOVELTY_PREFIX = "novelty."  # of its arrays in a checkpoint or a model's file
 
@@ -38,19 +39,11 @@ class Novelty:
 
     def score(self, instances: Rows, offsets: Indices) -> Floats:
         """[B], each bag's quantile among familiar bags."""
-        return self._core.quantiles(self.measure(instances, offsets))
-
-    def measure(self, instances: Rows, offsets: Indices) -> Floats:
-        """[B, measures], from which the scores are made."""
         if not store_of(instances).on_disk:
-            return self._core.measure(np.asarray(instances), offsets)
-        budget, parts = piece_rows(instances.shape[1]), []
-        for bags, span in chunk_bags(offsets, budget):
-            rows = instances[span]
-            if len(rows) > budget:
-                parts.append(self._core.measure_pieces(in_pieces(rows)))
-            else:
-                parts.append(
-                    self._core.measure(np.asarray(rows), offsets[bags.start : bags.stop + 1] - span.start)
-                )
-        return np.concatenate(parts)
+            return self._core.score(np.asarray(instances), offsets)
+        bags = (instances[start:stop] for start, stop in pairwise(offsets.tolist()))
+        return np.array([self._core.score_pieces(in_pieces(bag)) for bag in bags], np.float32)
+
+    def measure(self, bag: Rows) -> list[float]:
+        """What one bag's score is made from."""
+        return self._core.measure_pieces(in_pieces(bag))

@@ -88,9 +88,7 @@ def _has_wild_values(instances: Floats, owners: Indices) -> Mask:
 def _measure(novelty: Novelty, bags: Bags, chosen: Indices) -> Floats:
     """A bag at a time, which copies nothing."""
     spans = zip(bags.offsets[chosen].tolist(), bags.offsets[chosen + 1].tolist(), strict=True)
-    return np.concatenate(
-        [novelty.measure(bags.instances[start:stop], np.array([0, stop - start])) for start, stop in spans]
-    )
+    return np.array([novelty.measure(bags.instances[start:stop]) for start, stop in spans], np.float32)
 
 
 def _describe(instances: Floats, random: np.random.Generator) -> Arrays:
