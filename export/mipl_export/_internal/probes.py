@@ -9,7 +9,7 @@ from mipl_training._internal.fitting import Checkpoint
 from mipl_training._internal.methods import AttentionModel
 
 _STORED_SIZES = (1, 4, 5, 2, 3, 6, 17, 150)
-_CHECKED_VALUES = 1 << 21  # roughly, instances times features
+_CHECKED_VALUES = 1 << 21  # roughly, instances times features, or times classes if they are more
 
 
 def stored_probes(checkpoint: Checkpoint) -> Probes:
@@ -19,7 +19,9 @@ def stored_probes(checkpoint: Checkpoint) -> Probes:
 
 def checked_probes(checkpoint: Checkpoint) -> Probes:
     """Up to 2,000 bags, mostly small: rounding shows in the rare bag whose scores happen to be close."""
-    count = int(np.clip(_CHECKED_VALUES // (4 * checkpoint.model.architecture.width), 100, 2000))
+    architecture = checkpoint.model.architecture
+    row_values = max(architecture.width, architecture.class_count)
+    count = int(np.clip(_CHECKED_VALUES // (4 * row_values), 100, 2000))
     return _make_probes(
         checkpoint, (*_STORED_SIZES, *np.resize([2, 3, 4, 5, 6], count - len(_STORED_SIZES))), seed=1
     )

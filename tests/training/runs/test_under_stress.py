@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from mipl_runtime import Bags
-from mipl_training import load_checkpoint
+from mipl_training import Checkpoint, load_checkpoint
 from mipl_training._internal.fitting import Trainer
 from mipl_training._internal.methods import promipl
 from mipl_training._internal.runs import holding
@@ -40,6 +40,8 @@ for sys.argv[1:] in json.loads(sys.argv[2]):
     except SystemExit as stop:
         print(stop.code, mebibytes("VmHWM") - before)
 """
+# Threads and Arrow's own allocator reserve gigabytes that they never touch.
+_LITTLE_ADDRESS_SPACE = {"OMP_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
 
 
 @pytest.fixture(autouse=True)
@@ -78,6 +80,12 @@ def test_a_file_system_without_locks_is_warned_of(command, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", flock)
     trained = command("mipl-train", *QUICK)
     assert (trained.code, "run cannot be locked (Function not implemented)" in trained.err) == (0, True)
+
+
+def test_any_command_says_in_one_line_that_torch_could_not_allocate(command, monkeypatch, exported):
+    exported()[0].save("model.pt")
+    monkeypatch.setattr(Checkpoint, "predict", lambda *_, **__: torch.empty(1 << 60, dtype=torch.uint8))
+    assert "there is not enough memory" in command("mipl-export", "model.pt").refusal()
 
 
 def test_following_the_candidates_changes_no_loss_or_gradient(monkeypatch):
@@ -124,7 +132,7 @@ def test_memory_under_a_cap():
         [sys.executable, "-c", CAPPED, "1280", lines],
         capture_output=True,
         text=True,
-        env=os.environ | {"OMP_NUM_THREADS": "1"},
+        env=os.environ | _LITTLE_ADDRESS_SPACE,
     )
     codes, rises = np.array(done.stdout.split(), int).reshape(-1, 2).T
     assert codes.tolist() == [0, 0, 2, 2], done.stderr

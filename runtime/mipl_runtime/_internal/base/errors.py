@@ -50,3 +50,11 @@ def needing(extra: str) -> Iterator[None]:
 def first_line(error: BaseException) -> str:
     """A library's message, cut down to fit inside one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Of the host's memory. Torch says so with a plain `RuntimeError`."""
+    if isinstance(error, MemoryError):
+        return True
+    signs = ("DefaultCPUAllocator", "std::bad_alloc", "Storage size calculation overflowed")
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)

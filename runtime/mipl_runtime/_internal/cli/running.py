@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from mipl_runtime._internal.base import InputError, missing_extra, say
+from mipl_runtime._internal.base import InputError, is_out_of_memory, missing_extra, say
 from mipl_runtime._internal.cli.option_groups import Command
 from mipl_runtime._internal.cli.stopping import stopping_cleanly
 
@@ -73,7 +73,9 @@ def _run(app: typer.Typer) -> None:
         if error.name not in _TRAIN_EXTRA:
             raise
         failure = missing_extra(error.name, "train")
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
         failure = "there is not enough memory for these bags"
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python tries again at exit, and complains

@@ -7,13 +7,11 @@ from contextlib import contextmanager
 
 import torch
 
-from mipl_runtime._internal.base import InputError
+from mipl_runtime._internal.base import InputError, is_out_of_memory
 
 CPU = torch.device("cpu")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-# Torch has an exception of its own only for a GPU's memory.
-_HOST_MEMORY_FAILURES = ("DefaultCPUAllocator", "std::bad_alloc", "Storage size calculation overflowed")
 
 SMALLER_STEPS = "lower --batch-size, or take part of each bag with --sample-instances"
 
@@ -35,7 +33,7 @@ def needing_memory(purpose: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in _HOST_MEMORY_FAILURES):
+        if not is_out_of_memory(error):
             raise
         raise InputError(f"there is not enough memory {purpose}") from None
 

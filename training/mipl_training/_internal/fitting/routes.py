@@ -146,7 +146,7 @@ class Routes:
         raise UnavailableError(f"--device cuda cannot be used, though --device cpu can{self.excuses()}")
 
     def _fault(self, route: Route) -> str | None:
-        if route.pooling == "kernels" and (obstacle := kernel_obstacle(route.device)):
+        if route.pooling == "kernels" and (obstacle := kernel_obstacle(route.device, load_code=False)):
             return obstacle
         for chosen in (deciding_settings(settings) for _, settings in self._runs):
             arguments = route.device, route.pooling, route.captured, chosen
