@@ -10,7 +10,7 @@ HAS_CMAKE := $(shell cmake --version 2>/dev/null | head -1 | grep -E ' (3\.(2[4-
 NEEDS_CMAKE := $(if $(HAS_CMAKE),,$(VENV)/tools.installed)
 CMAKE := $(if $(HAS_CMAKE),,$(RUN) )cmake
 
-.PHONY: edge fuzz
+.PHONY: edge edge-peers fuzz
 
 edge: $(NEEDS_CMAKE)
 	$(CMAKE) -S cpp_ext -B build/libmipl -DMIPL_CUDA=$(or $(MIPL_CUDA),OFF) -DCMAKE_INSTALL_LIBDIR=lib
@@ -22,3 +22,7 @@ fuzz: $(NEEDS_CMAKE)
 	$(CMAKE) --build build/fuzz --parallel $(EDGE_JOBS) --target mipl_tests mipl_fuzz
 	build/fuzz/tests/mipl_tests tests/fixtures/v2/*.mipl
 	build/fuzz/tests/mipl_fuzz $(FUZZ_SEED) $(FUZZ_CASES) tests/fixtures/v2/*.mipl
+
+# For `make bench`: ONNX Runtime's Python package has no C++ headers.
+edge-peers:
+	micromamba create -y -q -p "$(abspath build/onnxruntime)" -c conda-forge --override-channels "onnxruntime-cpp=*=*cpu*"

@@ -13,7 +13,7 @@ require = @for program in $(1); do command -v $$program >/dev/null || { \
 # The Cortex-A76 has dot products, and the A72 has not.
 test-arm:
 	$(call require,cmake aarch64-linux-gnu-g++ qemu-aarch64,cmake g++-aarch64-linux-gnu qemu-user)
-	cmake -S cpp_ext -B build/arm --toolchain "$(abspath $(SETS)/aarch64.cmake)" -DMIPL_TESTS=ON
+	cmake -S cpp_ext -B build/arm --toolchain "$(abspath $(SETS)/aarch64.cmake)" -DMIPL_TESTS=ON -DMIPL_TRAINING=ON
 	cmake --build build/arm --parallel $(EMULATOR_JOBS)
 	$(QEMU) -cpu cortex-a76 build/arm/instruction_sets/check_kernels neon_dot neon portable
 	$(QEMU) -cpu cortex-a72 build/arm/instruction_sets/check_kernels neon portable
@@ -23,6 +23,6 @@ test-arm:
 
 test-avx512:
 	$(call require,cmake bochs,cmake bochs bochs-term bochsbios vgabios)
-	cmake -S cpp_ext -B build/avx512 -DMIPL_TESTS=ON -DCMAKE_EXE_LINKER_FLAGS=-static
+	cmake -S cpp_ext -B build/avx512 -DMIPL_TESTS=ON -DMIPL_TRAINING=ON -DCMAKE_EXE_LINKER_FLAGS=-static
 	cmake --build build/avx512 --parallel $(EMULATOR_JOBS) --target check_kernels
 	$(PYTHON) $(SETS)/bochs.py build/avx512/instruction_sets/check_kernels avx512_vnni avx512

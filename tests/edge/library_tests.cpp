@@ -238,8 +238,9 @@ void test_bad_arguments_are_named(const char* path, const mipl_model* model) {
     mipl_model* other = reinterpret_cast<mipl_model*>(&flag);
     CHECK(names("path is NULL", mipl_open(nullptr, nullptr, &other)) && !other);
     CHECK(names("model is NULL", mipl_open(path, nullptr, nullptr)));
-    for (const mipl_options& options : {mipl_options{0, 0, 0, 1, 0}, {sizeof options, 7, 0, 0, 0},
-                                        {sizeof options, 0, 0, -1, 0}, {sizeof options, 0, 0, 0, -1}}) {
+    constexpr size_t kSize = sizeof(mipl_options);
+    const mipl_options bad_options[] = {{0, 0, 0, 1, 0}, {kSize, 7, 0, 0, 0}, {kSize, 0, 0, -1, 0}, {kSize, 0, 0, 0, -1}};
+    for (const mipl_options& options : bad_options) {
         CHECK(names("options", mipl_open(path, &options, &other)));
     }
     CHECK(mipl_width(nullptr) == 0 && !mipl_class_name(nullptr, 0) && mipl_bag_instance_count(nullptr) == 0);

@@ -66,7 +66,7 @@ struct Kernels {
     void (*sum_rows)(const PoolForward&, int64_t begin, int64_t end, float* sums);
     void (*store_pooled)(const PoolForward&, int64_t bag, const float* sums);
 
-    // Both gradients of bags [first, last).
+    // Both gradients of bags [first, last). These three are null unless the build has MIPL_TRAINING.
     void (*backward_bags)(const PoolBackward&, int64_t first, int64_t last);
     // Its two steps: the first must have covered all of the bag's rows before the second.
     void (*value_gradients)(const PoolBackward&, int64_t bag, int64_t begin, int64_t end);

@@ -103,7 +103,7 @@ mipl_model::mipl_model(std::span<const std::byte> content, const mipl_options& o
 }
 
 const Novelty& mipl_model::require_novelty() const {
-    if (!novelty) throw NotCovered("the model has no novelty: train and export it again with this release");
+    if (!novelty) throw NotCovered("this model cannot tell unfamiliar bags: train it again, on 12 bags or more");
     return *novelty;
 }
 

@@ -1,4 +1,4 @@
-# Included by cpp_ext with -DMIPL_TESTS=ON. make/emulators.mk runs these programs on other processors.
+# Included by cpp_ext with -DMIPL_TESTS=ON -DMIPL_TRAINING=ON. make/emulators.mk runs these programs on other processors.
 foreach(program check_kernels count_instructions)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE mipl_cpu)

@@ -1,20 +1,23 @@
 """`model.mipl` from Python: what export writes, what it refuses, and what opening it gives."""
 
 import contextlib
+import json
 import pickle
 import struct
 import zlib
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from mipl_ext import _cpu
-from mipl_runtime import Classifier, InputError
+from mipl_runtime import Classifier, InputError, read_bags
 from mipl_runtime._internal.model import ModelFile
 from tests.support import make_bags
 
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 BAGS = make_bags(30, seed=5, sizes=(1, 130))
 TYPES = ["text", "?", "i1", "u1", "<i4", "<i8", "<f2", "<f4", "<f8"]
 
@@ -62,6 +65,16 @@ def test_it_gives_the_bits_of_model_onnx(flat, name):
     assert classifier.backends == {"cpu": "native"}
     assert_array_equal(results_of(classifier), results_of(Classifier.load(graph_path, backend="native")))
     assert_array_equal(results_of(pickle.loads(pickle.dumps(classifier))), results_of(classifier))
+
+
+@pytest.mark.parametrize(("name", "slack"), [("promipl", 1e-5), ("int8", 1e-3)])
+def test_a_stored_file_gives_what_it_gave(name, slack):
+    """Never regenerate these. In int8, another CPU's last bit can tip the rounding of an activation."""
+    bags = read_bags(FIXTURES / "v1" / "bags.npz")
+    classifier = Classifier.load(FIXTURES / "v2" / f"{name}.mipl")
+    result = classifier.predict(bags.instances, bags.offsets, candidates=bags.candidates, novelty=True)
+    for field, expected in json.loads((FIXTURES / "v2" / "mipl.json").read_text())[name].items():
+        np.testing.assert_allclose(getattr(result, field), expected, rtol=0, atol=slack)
 
 
 def test_the_file_is_as_documented_and_keeps_everything(flat):

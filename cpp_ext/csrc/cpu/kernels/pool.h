@@ -11,9 +11,16 @@ namespace mipl::cpu::MIPL_ISA {
 inline constexpr int64_t kBlockRows = 16;
 inline constexpr int kSumVectors = 8;
 
+// libmipl pools only float32 and takes no gradients. The rest would be a quarter of its size.
+#ifdef MIPL_INFERENCE_ONLY
+inline constexpr bool kTrains = false;
+#else
+inline constexpr bool kTrains = true;
+#endif
+
 template <class Body>
 MIPL_INLINE void with_element_type(ElementType type, const Body& body) {
-    switch (type) {
+    switch (kTrains ? type : ElementType::float32) {
         case ElementType::float32: return body(float{});
         case ElementType::float16: return body(Float16{});
         case ElementType::bfloat16: return body(BFloat16{});
