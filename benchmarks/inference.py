@@ -61,11 +61,14 @@ def _rates(device: str) -> tuple[float, float]:
 
 def _floor_us(case: Case, model: ModelFile, bags: Bags, device: str) -> float | None:
     """The dense fp32 products, or the upload if that takes longer. fp16 products are not counted."""
+    posteriors = len(bags) if case.candidates else 0
     products = sum(
-        array.size for name, array in model.weights.items() if array.ndim == 2 and "posterior" not in name
+        array.size * (posteriors if "posterior" in name else len(bags.instances))
+        for name, array in model.weights.items()
+        if array.ndim == 2
     )
     compute_rate, upload_rate = _rates(device)
-    compute = products * len(bags.instances) / compute_rate if case.precision == "fp32" else 0
+    compute = products / compute_rate if case.precision == "fp32" else 0
     upload = bags.instances.nbytes / upload_rate if device == "cuda" and case.memory != "device" else 0
     return max(compute, upload) or None
 

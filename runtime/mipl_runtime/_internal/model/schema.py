@@ -185,11 +185,11 @@ class PrecisionRules:
 
 
 # In fp16 the odd bag with near-equal scores strays far, since standardising magnifies their rounding. So there
-# the mean does most of the guarding.
+# the mean does most of the guarding. In int8 it does all: sharp attention may settle on another instance.
 PRECISIONS: dict[Precision, PrecisionRules] = {
     "fp32": PrecisionRules(("cpu", "cuda"), largest=1e-4, mean=1e-4),
     "fp16": PrecisionRules(("cuda",), largest=0.25, mean=1e-2),
-    "int8": PrecisionRules(("cpu",), largest=0.5, mean=3e-2),
+    "int8": PrecisionRules(("cpu",), largest=1.0, mean=3e-2),
 }
 
 
