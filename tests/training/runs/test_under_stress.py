@@ -15,7 +15,7 @@ import torch
 from mipl_runtime import Bags
 from mipl_training import Checkpoint, load_checkpoint
 from mipl_training._internal.fitting import Trainer
-from mipl_training._internal.methods import promipl
+from mipl_training._internal.methods import candidate_model, promipl
 from mipl_training._internal.runs import holding
 from tests.support import COMMANDS, make_bags, start_trainer, train
 
@@ -100,8 +100,9 @@ def test_following_the_candidates_changes_no_loss_or_gradient(monkeypatch):
 
     for_every_class = bound_and_gradients()
     assert all(gradient.abs().max() > 0 for gradient in for_every_class[1])
-    monkeypatch.setattr(promipl, "_FEW_CLASSES", 0)
-    monkeypatch.setattr(promipl, "_PART_VALUES", 100)
+    for module in (candidate_model, promipl):
+        monkeypatch.setattr(module, "FEW_CLASSES", 0)
+    monkeypatch.setattr(candidate_model, "_PART_VALUES", 100)
     torch.testing.assert_close(bound_and_gradients(), for_every_class, rtol=1e-4, atol=1e-5)
     assert not start_trainer(bags).model.capturable
 
@@ -124,7 +125,7 @@ def test_memory_under_a_cap():
     runs = [
         "classes.npz --split all --batch-size 128 --out classes",
         "long.npz --out long",
-        "long.npz --batch-size 14 --out step",
+        "long.npz --batch-size 14 --embedding-width 4096 --out step",
         "classes.npz --method fastmipl --out weights",
     ]
     lines = json.dumps([[*line.split(), "--epochs", "1"] for line in runs])

@@ -141,7 +141,11 @@ def _label_names(bags: Bags, classes: NDArray[Any]) -> NDArray[Any]:
 
 def _with_candidates(bags: Bags, flags: ArrayLike, names: ArrayLike | None) -> Bags:
     checked = Bags.from_arrays(bags.instances, bags.offsets, ids=bags.ids, candidates=flags, classes=names)
-    return replace(bags, candidates=checked.candidates, classes=checked.classes, labels=None)
+    unchanged = bags.candidates is not None and np.array_equal(bags.candidates, np.asarray(flags))
+    readings = bags.readings if unchanged else None  # they are the source of the bags' own candidates only
+    return replace(
+        bags, candidates=checked.candidates, classes=checked.classes, labels=None, readings=readings
+    )
 
 
 def _labelled(bags: Bags, labels: NDArray[Any]) -> tuple[Bags, NDArray[Any]]:

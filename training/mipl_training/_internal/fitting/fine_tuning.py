@@ -27,6 +27,7 @@ _OF_THE_RUN = (
     "instance_dropout",
     "withheld",
     "fairness_weight",
+    "readers",
 )
 _BEFORE_POOLING = ("encoder.", "attention.")
 
