@@ -54,7 +54,7 @@ def _flat(image: Image.Image) -> Image.Image:
 _OF_BAGS: dict[str, Callable[[Floats], Floats]] = {
     "as they are": lambda bag: bag,
     "times 255": lambda bag: bag * 255,
-    "divided by 255": lambda bag: bag / 255,
+    "divided by 255": lambda bag: np.divide(bag, 255, dtype=np.float32),
     "columns shuffled": _shuffled,
     **{f"one value of {code}": _with_code(code) for code in (-9999, 999, -1)},
 }

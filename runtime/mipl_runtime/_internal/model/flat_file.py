@@ -89,16 +89,15 @@ def _fields(entries: dict[str, Any]) -> dict[str, Any]:
     weights = {name: _widened(array) for name, array in take_under("weights.").items()}
     mean, scale = weights[Weights.MEAN], weights[Weights.SCALE]
     shapes = weight_shapes(architecture, posterior_width=len(weights[Weights.POSTERIOR_HIDDEN.bias]))
-    if any(
-        weights[name].shape != shapes[name] for name in weights.keys() & shapes
-    ):  # the core checks the rest
+    # The core checks the rest.
+    if any(weights[name].shape != shapes[name] for name in weights.keys() & shapes):
         raise ValueError("its weights do not fit its architecture")
 
     probes = take_under("probes.")
     del probes["allowed"], probes["allowed_mean"]  # for the C library; `tolerance` gives the same
     if probes["rounding"].shape != (len(probes["offsets"]) - 1,):
         raise ValueError("its probes do not fit together")
-    fields = {
+    fields: dict[str, Any] = {
         "architecture": architecture,
         "classes": _unpack(entries.pop("classes")),
         **{name: take_text(name) for name in ("precision", "checkpoint_sha256", "generator", "extractor")},

@@ -63,7 +63,7 @@ def _with_latent_named(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodePro
     """Version 1 gave a shared head's latent no name. It is the first input of the graph's only Concat."""
     if any("latent" in node.output for node in nodes):
         return nodes
-    renamed = onnx.GraphProto(node=nodes).node
+    renamed = list(onnx.GraphProto(node=nodes).node)
     for node in renamed:
         if node.op_type == "Concat":
             node.input[0] = "latent"

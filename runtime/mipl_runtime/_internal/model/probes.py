@@ -1,6 +1,6 @@
 """Bags with PyTorch's results for them, which a backend must repeat before it is trusted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,8 +19,8 @@ class Probes:
 
     def repeated(self, times: int) -> "Probes":
         offsets = offsets_from_sizes(np.tile(np.diff(self.offsets), times))
-        others = {name: np.concatenate([array] * times) for name, array in vars(self).items()}
-        return Probes(**others | {"offsets": offsets})
+        arrays = {name: np.concatenate([array] * times) for name, array in vars(self).items()}
+        return replace(Probes(**arrays), offsets=offsets)
 
 
 def synthetic_instances(offsets: Indices, mean: Floats, scale: Floats, seed: int = 0) -> Floats:

@@ -32,6 +32,6 @@ def read_weights(graph: "GraphProto", architecture: Architecture) -> dict[str, N
 
 
 def _to_array(tensor: "TensorProto") -> NDArray[Any]:
-    stored_as = {tensor.FLOAT: "<f4", tensor.FLOAT16: "<f2", tensor.INT8: "i1"}[tensor.data_type]
-    array = np.frombuffer(tensor.raw_data, stored_as).reshape(tensor.dims)
+    stored_as: dict[int, str] = {tensor.FLOAT: "<f4", tensor.FLOAT16: "<f2", tensor.INT8: "i1"}
+    array = np.frombuffer(tensor.raw_data, stored_as[tensor.data_type]).reshape(tensor.dims)
     return array.astype(np.float32) if tensor.data_type == tensor.FLOAT16 else array

@@ -25,7 +25,8 @@ def chances_of_being_right(probabilities: Floats, posterior: Floats, candidates:
     ]
     sharpness = np.exp(_LOG_SHARPNESSES[np.argmax(fits)])
     corrected = np.where(posterior > 0, _log(posterior) + (sharpness - 1) * log_probabilities, -np.inf)
-    return _softmax(corrected)[np.arange(len(probabilities)), probabilities.argmax(axis=1)]
+    chances: Doubles = _softmax(corrected)[np.arange(len(probabilities)), probabilities.argmax(axis=1)]
+    return chances
 
 
 def _log_likelihood(probabilities: Doubles, candidates: Mask) -> float:

@@ -44,7 +44,7 @@ _BAGS, _BAGS_PER_STEP, _CLASSES, _EPOCHS = 48, 16, 4, 3
 def deciding_settings(settings: Settings) -> dict[str, Any]:
     """Those that decide which operators a step calls, and so what is checked."""
     values = asdict(settings)
-    deciding = {name: values[name] for name in ("method", "encoder", "heads", "readers") if name in values}
+    deciding = {name: values[name] for name in values if name in ("method", "encoder", "heads", "readers")}
     if values.get("instance_dropout"):
         deciding["instance_dropout"] = 0.4  # any share calls the same ones
     return deciding

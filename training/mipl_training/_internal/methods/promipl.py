@@ -49,7 +49,7 @@ class Promipl(AttentionModel):
     """With `withheld`, training has two cycles of the learning rate. The first leaves some bags out of the
     loss, and ends by fitting the logits' scale to them. The second learns from all, then restores that scale."""
 
-    fitted = ("counted",)
+    fitted: tuple[str, ...] = ("counted",)
 
     settings: PromiplSettings
     output: BatchNormalisation

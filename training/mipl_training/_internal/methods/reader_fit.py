@@ -103,7 +103,7 @@ def _expected_counts(readings: Readings, beliefs: Doubles) -> Doubles:
     scaled = beliefs[readings.bags] / (named @ even)
     rows, said = np.nonzero(readings.named)
     counts = np.zeros((len(readings.names), class_count, class_count))
-    np.add.at(counts, (readings.readers[rows], slice(None), said), scaled[rows])
+    np.add.at(counts.swapaxes(1, 2), (readings.readers[rows], said), scaled[rows])
     return counts * even
 
 
