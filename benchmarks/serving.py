@@ -1,4 +1,7 @@
-"""`mipl-serve` under load on loopback, beside the same server with batching off and with ONNX Runtime behind it."""
+"""`mipl-serve` and Triton under load on loopback, beside `mipl-serve` with batching off and on ONNX Runtime.
+
+Every answer is checked, so a request that is lost or mixed up with another ends the run.
+"""
 
 import asyncio
 import gc
@@ -18,20 +21,26 @@ from typing import Any
 import numpy as np
 import uvloop
 
-from benchmarks import workloads
+from benchmarks import serving_triton, workloads
 from benchmarks.timing import markdown
+from mipl_export._internal.export import convert
+from mipl_export._internal.triton import add_version
 
-_SERVERS = {
-    "mipl-serve": [],
-    "batching off": ["--max-batch", "1"],
+_OURS, _TRITON = "mipl-serve", "Triton"
+_VARIANTS = {
+    "mipl-serve, batching off": ["--max-batch", "1"],
     "ONNX Runtime": ["--backend", "onnxruntime"],
     "ONNX Runtime, batching off": ["--backend", "onnxruntime", "--max-batch", "1"],
 }
 _CLIENTS = 64
-_ROUNDS = 3  # the servers take turns, so that a drift in the machine's speed falls on all alike
+_ROUNDS = 10  # the servers take turns, so that a drift in the machine's speed falls on all alike
+_VARIANT_ROUNDS = (1, 4, 8)  # the only ones in which the variants take part
 _REQUESTS = 10_000  # in a round; each has a bag of its own
 _LONE_REQUESTS = 300  # in a round
 _MALFORMED_EVERY = 100
+_TRITONS_BAD_JSON = b"failed to parse the request JSON"  # which it answers with 500
+_BODY_LENGTH = re.compile(rb"\ncontent-length: *(\d+)", re.IGNORECASE)
+_JSON_LENGTH = re.compile(rb"\ninference-header-content-length: *(\d+)", re.IGNORECASE)
 
 
 @dataclass
@@ -47,6 +56,7 @@ class _Server:
     pid: int
     port: int
     seconds: float = 0
+    processor_seconds: float = 0
     latencies: list[float] = field(default_factory=list)
     lone_latencies: list[float] = field(default_factory=list)
     resident_mib: list[float] = field(default_factory=list)  # after each round
@@ -55,7 +65,9 @@ class _Server:
 def _message(number: int, instances: np.ndarray) -> bytes:
     tensor: dict[str, Any] = {"name": "instances", "datatype": "FP32", "shape": instances.shape}
     tensor["parameters"] = {"binary_data_size": instances.nbytes}
-    request = {"id": str(number), "inputs": [tensor], "parameters": {"binary_data_output": True}}
+    # The outputs are named, since the servers' defaults differ.
+    outputs = [{"name": name, "parameters": {"binary_data": True}} for name in ("probabilities", "labels")]
+    request = {"id": str(number), "inputs": [tensor], "outputs": outputs}
     text, block = json.dumps(request).encode(), instances.tobytes()
     if number % _MALFORMED_EVERY == 0:
         text, block = [
@@ -91,7 +103,7 @@ async def _send(
             start = time.perf_counter()
             writer.write(message)
             head = await reader.readuntil(b"\r\n\r\n")
-            body = await reader.readexactly(int(head.partition(b"\ncontent-length:")[2].partition(b"\r")[0]))
+            body = await reader.readexactly(int(_BODY_LENGTH.findall(head)[0]))
             latencies.append(time.perf_counter() - start)
             replies[number] = head + body
         writer.close()
@@ -103,16 +115,16 @@ async def _send(
 
 
 def _check(replies: dict[int, bytes], load: _Load, count: int) -> None:
-    """Every request has an answer: 400 if it is malformed, and otherwise its own id and probabilities."""
+    """Every request has an answer: a refusal if it is malformed, and otherwise its own id and probabilities."""
     for number in range(count):
         head, _, body = replies[number].partition(b"\r\n\r\n")
         if number % _MALFORMED_EVERY == 0:
-            right = head.startswith(b"HTTP/1.1 400")
-        else:
-            length = int(head.partition(b"inference-header-content-length:")[2].partition(b"\r")[0])
-            expected = load.probabilities[number]
+            right = head.startswith(b"HTTP/1.1 400") or _TRITONS_BAD_JSON in body
+        elif right := head.startswith(b"HTTP/1.1 200"):
+            length = int(_JSON_LENGTH.findall(head)[0])
+            answer, expected = json.loads(body[:length]), load.probabilities[number]
             found = np.frombuffer(body, np.float32, len(expected), length)
-            right = json.loads(body[:length])["id"] == str(number) and np.abs(found - expected).max() < 1e-4
+            right = answer["id"] == str(number) and np.abs(found - expected).max() < 1e-4
         if not right:
             raise AssertionError(f"request {number} was answered with {replies[number]!r}")
 
@@ -137,8 +149,32 @@ def _serving(model: Path, device: str, options: list[str]) -> Iterator[_Server]:
             process.terminate()
 
 
+@contextmanager
+def _serving_in_triton(repository: Path, device: str) -> Iterator[_Server]:
+    build = f"MIPL_CUDA={'ON' if device == 'cuda' else 'OFF'}"
+    subprocess.run(
+        ["make", "-C", Path(__file__).parents[1], "triton", build], check=True, stdout=subprocess.DEVNULL
+    )
+    add_version(repository / "design-fp32", convert(workloads.trained("design")).without_graph())
+    if device == "cuda":
+        config = repository / "design-fp32" / "config.pbtxt"
+        config.write_text(config.read_text().replace("kind: KIND_CPU", "kind: KIND_GPU, gpus: [0]"))
+    with serving_triton.running_triton(
+        repository, serving_triton.BUILD / "backends", OMP_NUM_THREADS="1"
+    ) as triton:
+        yield _Server(triton.process.pid, triton.http_port)
+
+
+def _processor_seconds(pid: int) -> float:
+    """Of all its threads, in user and kernel mode."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def _run_round(server: _Server, load: _Load) -> None:
+    before = _processor_seconds(server.pid)
     replies, latencies, seconds = uvloop.run(_send(server.port, load.messages, _CLIENTS))
+    server.processor_seconds += _processor_seconds(server.pid) - before
     _check(replies, load, _REQUESTS)
     server.latencies += latencies
     server.seconds += seconds
@@ -153,20 +189,24 @@ def run(device: str) -> list[dict[str, Any]]:
     load = _make_load()
     with TemporaryDirectory() as folder, ExitStack() as stack:
         model = workloads.model_path("design", "fp32", Path(folder))
-        servers = {
-            name: stack.enter_context(_serving(model, device, options)) for name, options in _SERVERS.items()
-        }
+        servers = {_OURS: stack.enter_context(_serving(model, device, []))}
+        if serving_triton.PROGRAM.exists():
+            servers[_TRITON] = stack.enter_context(_serving_in_triton(Path(folder) / "models", device))
+        for name, options in _VARIANTS.items():
+            servers[name] = stack.enter_context(_serving(model, device, options))
         gc.disable()  # the client's pauses would count as the server's latency
         stack.callback(gc.enable)
-        for _ in range(_ROUNDS):
-            for server in servers.values():
-                _run_round(server, load)
+        for turn in range(_ROUNDS):
+            for name, server in servers.items():
+                if name not in _VARIANTS or turn in _VARIANT_ROUNDS:
+                    _run_round(server, load)
     return [
         {
             "device": device,
             "server": name,
             "requests": len(server.latencies),
             "per_second": len(server.latencies) / server.seconds,
+            "processor_us": 1e6 * server.processor_seconds / len(server.latencies),
             "median_ms": 1e3 * float(np.median(server.latencies)),
             "p99_ms": 1e3 * float(np.percentile(server.latencies, 99)),
             "lone_median_ms": 1e3 * float(np.median(server.lone_latencies)),
@@ -177,9 +217,15 @@ def run(device: str) -> list[dict[str, Any]]:
 
 
 def format_table(rows: list[dict[str, Any]]) -> str:
-    lines = [["Server", "Requests/s", "Median, ms", "99th"]]
-    for row in rows:
-        lines.append(
-            [row["server"], f"{row['per_second']:,.0f}", f"{row['median_ms']:.1f}", f"{row['p99_ms']:.1f}"]
-        )
+    columns = {
+        "Requests": ("requests", ",.0f"),
+        "A second": ("per_second", ",.0f"),
+        "Processor µs each": ("processor_us", ".0f"),
+        "Median, ms": ("median_ms", ".1f"),
+        "99th": ("p99_ms", ".1f"),
+    }
+    lines = [["Server", *columns]]
+    lines += [[row["server"], *(format(row[key], form) for key, form in columns.values())] for row in rows]
+    if all(row["server"] != _TRITON for row in rows):
+        lines.append([_TRITON, "not measured: run make triton-server", *[""] * (len(columns) - 1)])
     return markdown(lines)

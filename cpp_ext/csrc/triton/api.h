@@ -4,6 +4,7 @@
 // Each returns null for success, and otherwise an error that the caller owns.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace mipl::triton {
@@ -20,6 +21,7 @@ struct Input;
 struct Response;
 struct Output;
 struct Error;
+struct Message;
 
 enum class Code : int { internal = 1, invalid_argument = 3, unavailable = 4, unsupported = 5 };
 enum class Datatype : int { boolean = 1, int64 = 9, fp32 = 11 };
@@ -37,11 +39,14 @@ Code TRITONSERVER_ErrorCode(Error*);
 const char* TRITONSERVER_ErrorMessage(Error*);
 void TRITONSERVER_ErrorDelete(Error*);
 Error* TRITONSERVER_LogMessage(LogLevel, const char* file, int line, const char* message);
+Error* TRITONSERVER_MessageSerializeToJson(Message*, const char** text, size_t* bytes);  // the message keeps `text`
+Error* TRITONSERVER_MessageDelete(Message*);
 Error* TRITONBACKEND_ApiVersion(uint32_t* major, uint32_t* minor);
 
 // `folder` is the model's, and holds a folder for each version.
 Error* TRITONBACKEND_ModelRepository(Model*, int* artifact_type, const char** folder);
 Error* TRITONBACKEND_ModelVersion(Model*, uint64_t* version);
+Error* TRITONBACKEND_ModelConfig(Model*, uint32_t config_version, Message** owned_by_caller);
 Error* TRITONBACKEND_ModelState(Model*, void** state);
 Error* TRITONBACKEND_ModelSetState(Model*, void* state);
 

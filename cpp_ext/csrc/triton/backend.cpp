@@ -1,6 +1,7 @@
 // What Triton calls. Each version of a model has a Queue as its state, and each instance a Worker.
 #include <string>
 
+#include "triton/signature.h"
 #include "triton/worker.h"
 
 namespace mipl::triton {
@@ -55,10 +56,12 @@ mipl_options options_of(Instance* instance) {
 }
 
 // Opening runs the file's probes, so a version that disagrees with PyTorch never serves.
-OwnedModel open_model(const std::string& path, const mipl_options& options) {
+OwnedModel open_model(Model* version, const mipl_options& options) {
+    const std::string path = path_of(version);
     mipl_model* opened;
     check_status(mipl_open(path.c_str(), &options, &opened));
     OwnedModel model{opened};
+    if (!fits_config(version, opened)) refuse(path + ": has another width or other classes than config.pbtxt was written for");
     const std::string device = options.device == MIPL_CUDA ? "GPU " + to_string(options.gpu) : "the CPU";
     log(LogLevel::information, (path + " has passed its probes on " + device).c_str());
     return model;
@@ -88,7 +91,7 @@ MIPL_API Error* TRITONBACKEND_ModelInstanceInitialize(Instance* instance) {
     const auto start = [&] {
         Model* model;
         check(TRITONBACKEND_ModelInstanceModel(instance, &model));
-        OwnedModel opened = open_model(path_of(model), options_of(instance));
+        OwnedModel opened = open_model(model, options_of(instance));
         auto worker = std::make_unique<Worker>(instance, std::move(opened), *queue_of(model));
         check(TRITONBACKEND_ModelInstanceSetState(instance, worker.get()));
         worker.release();

@@ -25,7 +25,8 @@ struct Failure : std::runtime_error {
 [[noreturn]] inline void refuse(const std::string& cause) { throw Failure(Code::invalid_argument, cause); }
 
 inline void check(Error* returned) {
-    if (const OwnedError error{returned}) throw Failure(TRITONSERVER_ErrorCode(returned), TRITONSERVER_ErrorMessage(returned));
+    const OwnedError error{returned};
+    if (error) throw Failure(TRITONSERVER_ErrorCode(returned), TRITONSERVER_ErrorMessage(returned));
 }
 
 inline void check_status(int status) {

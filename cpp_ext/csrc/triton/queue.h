@@ -35,7 +35,10 @@ public:
         batch.clear();
         std::unique_lock lock(mutex_);
         has_requests_.wait(lock, stop, [&] { return !waiting_.empty(); });
-        if (stop.stop_requested()) return false;
+        if (stop.stop_requested()) {
+            has_requests_.notify_one();  // this thread may have been woken for a request, which another must take
+            return false;
+        }
         for (int64_t values = 0; !waiting_.empty(); waiting_.pop_front()) {
             values += waiting_.front().value_count();
             if (values > kBatchValues && !batch.empty()) break;

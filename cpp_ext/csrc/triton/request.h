@@ -14,9 +14,8 @@
 
 namespace mipl::triton {
 
-enum OutputIndex { kProbabilities, kLabels, kPosterior, kAttention, kNovelty, kUnfamiliar, kOutputCount };
-constexpr std::array<const char*, kOutputCount> kOutputNames = {"probabilities", "labels",  "posterior",
-                                                                "attention",     "novelty", "unfamiliar"};
+enum OutputIndex { kProbabilities, kLabels, kPosterior, kAttention, kOutputCount };
+constexpr std::array<const char*, kOutputCount> kOutputNames = {"probabilities", "labels", "posterior", "attention"};
 using OutputSet = std::bitset<kOutputCount>;
 
 // An input's bytes, where the server keeps them: in any number of pieces, at any alignment.

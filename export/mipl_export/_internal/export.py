@@ -9,6 +9,7 @@ import numpy as np
 from mipl_export._internal.agreement import OwnBags, report_agreement
 from mipl_export._internal.graph import build_graph
 from mipl_export._internal.probes import checked_probes, stored_probes
+from mipl_export._internal.triton import add_version
 from mipl_export._internal.weights import inference_weights
 from mipl_runtime._internal.backends import (
     NotInstalledError,
@@ -101,6 +102,16 @@ def export(
 
 
 def export_flat(source: Path, output: Path, precision: Precision, bags: Path | None = None) -> None:
+    write_file(output, _checked_flat(source, precision, bags).to_bytes())
+    say(f"wrote {output} ({precision})")
+
+
+def export_to_triton(source: Path, folder: Path, precision: Precision, bags: Path | None = None) -> None:
+    """As the next version of the model that has `folder` in a Triton repository."""
+    say(f"wrote {add_version(folder, _checked_flat(source, precision, bags))} ({precision})")
+
+
+def _checked_flat(source: Path, precision: Precision, bags: Path | None) -> ModelFile:
     """A `model.mipl`. Only our own kernels can run it, so they must cover it and pass."""
     checkpoint = load_checkpoint(source)
     own_bags = None if bags is None else OwnBags.read(bags, checkpoint)
@@ -113,10 +124,9 @@ def export_flat(source: Path, output: Path, precision: Precision, bags: Path | N
         except UnavailableError as error:
             raise InputError(f"nothing was written: {error}") from None
     report_agreement(model, probes, own_bags)
-    write_file(output, model.to_bytes())
-    say(f"wrote {output} ({precision})")
     if "cuda" in PRECISIONS[precision].devices and (failures := _check_on_gpu(model, probes)):
         warnings.warn(_with_advice("; ".join(failures)), stacklevel=1)
+    return model
 
 
 def _check_on_cpu(model: ModelFile, probes: Probes) -> None:

@@ -1,0 +1,98 @@
+"""A model's folder in a Triton repository: its config.pbtxt, and a numbered folder for each version."""
+
+import json
+import os
+import shutil
+import zlib
+from pathlib import Path
+
+from mipl_runtime._internal.base import InputError, make_folder, open_input, say, write_file
+from mipl_runtime._internal.model import ModelFile
+
+_CONFIG, _MODEL = "config.pbtxt", "model.mipl"
+
+_TEMPLATE = """\
+# mipl-export writes this file once. Later exports keep your edits.
+backend: "mipl"
+
+# Bags are packed along the first axis, which Triton's batcher cannot join. The backend batches requests itself.
+max_batch_size: 0
+
+input [
+  {{ name: "instances", data_type: TYPE_FP32, dims: [-1, {width}] }},
+  {{ name: "offsets", data_type: TYPE_INT64, dims: [-1], optional: true }},
+  {{ name: "candidates", data_type: TYPE_BOOL, dims: [-1, {class_count}], optional: true }}
+]
+output [
+  {{ name: "probabilities", data_type: TYPE_FP32, dims: [-1, {class_count}] }},
+  {{ name: "labels", data_type: TYPE_INT64, dims: [-1] }},
+  {{ name: "posterior", data_type: TYPE_FP32, dims: [-1, {class_count}] }},
+  {{ name: "attention", data_type: TYPE_FP32, dims: [-1, -1] }}
+]
+
+# KIND_CPU, or KIND_GPU for `count` instances on each GPU, which needs `make triton MIPL_CUDA=ON`.
+instance_group [{{ kind: {kind}, count: 1 }}]
+
+parameters {{ key: "classes" value {{ string_value: {classes} }} }}
+# Of the width and the classes. A version that has others is not loaded.
+parameters {{ key: "signature" value {{ string_value: "{signature}" }} }}
+"""
+
+
+def add_version(folder: Path, model: ModelFile) -> Path:
+    """The new version's file. A server that polls meanwhile finds all of it or none, and so does another export."""
+    content = model.to_bytes()
+    make_folder(folder.parent)
+    kind = "KIND_GPU" if model.precision == "fp16" else "KIND_CPU"
+    if _publish(folder, {_CONFIG: _config(model, kind).encode(), f"1/{_MODEL}": content}):
+        say(f"wrote {folder / _CONFIG} ({kind})")
+        return folder / "1" / _MODEL
+
+    with open_input(folder / _CONFIG) as config:
+        if f'"{_signature(model)}"'.encode() not in config.read():
+            raise InputError(
+                f"{folder}: holds a model with another width or other classes, which its clients rely on: "
+                "give this one another name with --output"
+            )
+    version = 1 + max((int(path.name) for path in folder.iterdir() if path.name.isdecimal()), default=0)
+    while not _publish(folder / str(version), {_MODEL: content}):
+        version += 1
+    return folder / str(version) / _MODEL
+
+
+def _config(model: ModelFile, kind: str) -> str:
+    # Protobuf reads JSON's escapes of quotes and backslashes, and the inner JSON is printable ASCII.
+    classes = json.dumps(json.dumps(model.classes))
+    width, class_count = model.architecture.width, model.architecture.class_count
+    return _TEMPLATE.format(
+        width=width, class_count=class_count, kind=kind, classes=classes, signature=_signature(model)
+    )
+
+
+def _signature(model: ModelFile) -> str:
+    """As cpp_ext/csrc/triton/signature.cpp computes it."""
+    checksum = zlib.crc32("".join(f"{name}\0" for name in model.classes).encode())
+    return f"{model.architecture.width} features, classes {checksum:08x}"
+
+
+def _publish(folder: Path, files: dict[str, bytes]) -> bool:
+    """Make `folder` with its `files` in one step. False if there is such a folder, and it is not empty."""
+    if _is_taken(folder):
+        return False
+    draft = folder.with_name(f".{os.urandom(4).hex()}.tmp")
+    try:
+        for name, content in files.items():
+            make_folder((draft / name).parent)
+            write_file(draft / name, content)
+        draft.rename(folder)
+    except OSError as error:
+        if _is_taken(folder):
+            return False
+        raise InputError(f"{folder}: cannot be made a folder: {error.strerror}") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return True
+
+
+def _is_taken(folder: Path) -> bool:
+    return folder.is_dir() and any(folder.iterdir())
