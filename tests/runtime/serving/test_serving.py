@@ -4,13 +4,17 @@ import http.client
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,10 +22,13 @@ import tritonclient.http as triton
 from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from mipl_runtime import Classifier
-from mipl_runtime._internal.cli.serve import _listen
-from tests.support import CLASSES, COMMANDS, make_bags
+from mipl_export._internal.export import convert
+from mipl_runtime import Classifier, read_bags
+from mipl_runtime._internal.model import ModelFile
+from mipl_runtime._internal.serving import listen
+from tests.support import CLASSES, COMMANDS, make_bags, train
 
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 BAGS = make_bags(40, seed=3)
 INFER = "/v2/models/model/infer"
 TOKEN = "open sesame"
@@ -41,6 +48,15 @@ class Server:
             content = response.read()
         connection.close()
         return response.status, content.decode() if path == "/metrics" else json.loads(content)
+
+    def reload(self):
+        """The line in which the server answers a SIGHUP."""
+        self.process.send_signal(signal.SIGHUP)
+        return self.process.stderr.readline()
+
+    def statistics(self):
+        (statistics,) = self.send("/v2/models/model/stats")[1]["model_stats"]
+        return statistics
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.send("/metrics")[1])
@@ -166,12 +182,110 @@ def test_health_and_metadata(client):
     assert client.is_model_ready("model", "1")
     assert not client.is_model_ready("other")
     assert not client.is_model_ready("model", "2")
-    assert client.get_server_metadata()["extensions"] == ["binary_tensor_data"]
+    assert client.get_server_metadata()["extensions"] == [
+        "binary_tensor_data",
+        "model_configuration",
+        "statistics",
+    ]
     metadata = client.get_model_metadata("model")
     assert metadata["classes"] == list(CLASSES)
     assert metadata["backends"] == {"cpu": "native"}
     assert metadata["inputs"][0] == {"name": "instances", "datatype": "FP32", "shape": [-1, 6]}
     assert metadata["outputs"][0] == {"name": "probabilities", "datatype": "FP32", "shape": [-1, 4]}
+
+
+def test_the_config_describes_the_metadatas_tensors_in_tritons_words(client):
+    config, metadata = client.get_model_config("model", "1"), client.get_model_metadata("model")
+    assert (config["name"], config["max_batch_size"]) == ("model", 0)
+    assert [entry["optional"] for entry in config["input"]] == [False, True, True]
+    for side in ("input", "output"):
+        assert [(entry["name"], entry["data_type"], entry["dims"]) for entry in config[side]] == [
+            (entry["name"], "TYPE_" + entry["datatype"], entry["shape"]) for entry in metadata[side + "s"]
+        ]
+    with pytest.raises(InferenceServerException, match="no such model"):
+        client.get_model_config("other")
+
+
+def test_a_request_that_names_every_output_gets_those_that_there_are(server):
+    """As perf_analyzer's do."""
+    names = [output["name"] for output in server.send("/v2/models/model")[1]["outputs"]]
+    status, message = server.send(INFER, one_bag(0, outputs=[{"name": name} for name in names]))
+    assert status == 200
+    assert list(outputs_of(message)) == [name for name in names if name != "posterior"]
+
+
+def test_the_statistics_count_requests_and_divide_their_time(server, client):
+    before, start = server.statistics(), time.time()
+    for body in (one_bag(0), b"{", one_bag(1), one_bag(2), {"inputs": []}):
+        server.send(INFER, body)
+    after = server.statistics()
+
+    def added(stage, unit):
+        return after["inference_stats"][stage][unit] - before["inference_stats"][stage][unit]
+
+    stages = ("compute_input", "queue", "compute_infer", "compute_output")
+    assert [added(stage, "count") for stage in ("fail", "success", *stages)] == [2, 3, 3, 3, 3, 3]
+    assert [after[name] - before[name] for name in ("inference_count", "execution_count")] == [3, 3]
+    assert min(added(stage, "ns") for stage in stages) > 0
+    assert sum(added(stage, "ns") for stage in stages) < added("success", "ns")
+    assert start - 1 < after["last_inference"] / 1000 < time.time() + 1
+    for arguments in ((), ("model",), ("model", "1")):
+        assert client.get_inference_statistics(*arguments) == {"model_stats": [after]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["promipl.onnx", "promipl.mipl", "int8.onnx", "int8.mipl"])
+def test_each_kind_of_model_is_served_with_novelty_on_request(name, tmp_path):
+    path = Path(shutil.copy(FIXTURES / "v2" / name, (tmp_path / name).with_stem("model")))
+    bags = read_bags(FIXTURES / "v1/bags.npz")
+    instances = bags.instances.copy()
+    instances[: bags.offsets[1]] *= 255
+    expected = Classifier.load(path).predict(instances, bags.offsets, novelty=True)
+    assert expected.unfamiliar[0]
+    assert not expected.unfamiliar.all()
+    names = ("probabilities", "novelty", "unfamiliar")
+    inputs = triton_inputs(True, instances=instances, offsets=bags.offsets)
+    with serving(path) as running, triton.InferenceServerClient(f"127.0.0.1:{running.port}") as client:
+        assert client.get_model_metadata("model")["outputs"][-2:] == [
+            {"name": "novelty", "datatype": "FP32", "shape": [-1]},
+            {"name": "unfamiliar", "datatype": "BOOL", "shape": [-1]},
+        ]
+        assert client.infer("model", inputs).get_output("novelty") is None
+        for binary in (False, True):
+            outputs = [triton.InferRequestedOutput(name, binary) for name in names]
+            result = client.infer("model", inputs, outputs=outputs)
+            for name in names:
+                np.testing.assert_array_equal(result.as_numpy(name), getattr(expected, name), strict=True)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_whole_slide_is_accepted_by_default_and_held_once(tmp_path):
+    def peak_bytes():
+        status = Path(f"/proc/{running.process.pid}/status").read_text()
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+
+    path = tmp_path / "model.onnx"
+    checkpoint = train(make_bags(20, width=1024), epochs=1, embedding_width=16, attention_width=8)
+    path.write_bytes(convert(checkpoint, "fp32").to_bytes())
+    slide = np.random.default_rng(0).random((50_000, 1024), np.float32)
+    with serving(path) as running, triton.InferenceServerClient(f"127.0.0.1:{running.port}") as client:
+        before = peak_bytes()
+        for request_id in ("a", "ab"):  # the JSON's length decides where the instances lie
+            result = client.infer("model", triton_inputs(True, instances=slide), request_id=request_id)
+        assert peak_bytes() - before < 1.5 * slide.nbytes
+    expected = Classifier.load(path).predict(slide, [0, len(slide)])
+    np.testing.assert_array_equal(result.as_numpy("probabilities"), expected.probabilities)
+
+
+def test_json_has_a_bound_of_its_own(server):
+    too_long = 2**24 + 1
+    for headers in ({}, {"Inference-Header-Content-Length": too_long}):
+        status, message = server.send(INFER, b"", {"Content-Length": too_long} | headers)
+        assert status == 413
+        assert "--max-json-mib" in message["error"]
+    assert server.send(INFER, iter([b" " * 2**20] * 17))[0] == 413
+    assert server.send(INFER, json.dumps(one_bag(0)).ljust(2**24))[0] == 200
 
 
 def test_tritonclient_is_told_the_bag_and_the_cause(client):
@@ -219,7 +333,7 @@ def test_a_client_that_offers_http2_is_told_what_to_do(server):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the socket option")
 def test_accepted_connections_give_up_on_a_client_that_does_not_read():
-    with _listen("127.0.0.1", 0, 30) as listener, socket.create_connection(listener.getsockname()):
+    with listen("127.0.0.1", 0, 30) as listener, socket.create_connection(listener.getsockname()):
         accepted, _ = listener.accept()
         with accepted:
             assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 30_000
@@ -228,7 +342,8 @@ def test_accepted_connections_give_up_on_a_client_that_does_not_read():
 @pytest.mark.parametrize("given", [None, "Bearer", "Bearer open", f"Basic {TOKEN}", f"Bearer {TOKEN}é"])
 def test_all_but_the_probes_need_the_token(strict, given):
     headers = {} if given is None else {"Authorization": given}
-    for path, body in ((INFER, one_bag(0)), ("/v2", None), ("/v2/models/model", None), ("/metrics", None)):
+    pages = ("/v2", "/v2/models/model", "/v2/models/model/config", "/v2/models/stats", "/metrics")
+    for path, body in {INFER: one_bag(0), **dict.fromkeys(pages)}.items():
         assert strict.send(path, body, headers)[0] == 401
         assert strict.send(path, body)[0] == 200
     for path in ("/v2/health/live", "/v2/health/ready", "/v2/models/model/ready"):
@@ -273,6 +388,110 @@ def test_sigterm_finishes_accepted_requests_and_takes_no_more(model):
     np.testing.assert_array_equal(outputs_of(message)["probabilities"], expected)
 
 
+@contextmanager
+def trickling(connection):
+    """Sends a byte of the body ten times a second."""
+    stop, channel = threading.Event(), connection.sock
+
+    def trickle():
+        with suppress(OSError):
+            while not stop.wait(0.1):
+                channel.send(b" ")
+
+    thread = threading.Thread(target=trickle)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+        connection.close()
+
+
+@pytest.mark.slow
+def test_a_body_that_trickles_has_a_deadline(model):
+    with serving(model, "--body-seconds", "2") as running:
+        connection = running.begin(b" " * 100_000, held=99_000)
+        with trickling(connection):
+            assert connection.getresponse().status == 408
+        assert running.metric("mipl_queue_requests") == 0
+
+
+@pytest.mark.slow
+def test_a_shutdown_has_a_deadline_and_tells_whom_it_cuts_off(model):
+    with serving(model, "--shutdown-seconds", "1", "--body-seconds", "600") as running:
+        connection = running.begin(b" " * 100_000, held=99_000)
+        with trickling(connection):
+            running.process.send_signal(signal.SIGTERM)
+            assert connection.getresponse().status == 503
+        assert running.process.wait(30) == 0
+        assert "cut off by the shutdown: 1" in running.process.stderr.readline()
+
+
+@pytest.mark.slow
+def test_a_reload_that_hangs_stops_neither_the_answers_nor_the_shutdown(model, tmp_path):
+    path = Path(shutil.copy(model, tmp_path))
+    with serving(path) as running:
+        path.unlink()
+        os.mkfifo(path)
+        running.process.send_signal(signal.SIGHUP)
+        with path.open("wb"):  # returns once the server is reading
+            assert running.send(INFER, one_bag(0))[0] == 200
+            running.process.terminate()
+            assert running.process.wait(30) == 0
+
+
+@pytest.mark.slow
+def test_sighup_reloads_under_traffic_and_keeps_the_old_model_if_the_new_is_bad(model, exported, tmp_path):
+    path, other = Path(shutil.copy(model, tmp_path)), exported("design")[1]
+    bag, stop = BAGS.select([0]), threading.Event()
+    old, new = (
+        Classifier.load(each).predict(bag.instances, bag.offsets).probabilities.tolist()
+        for each in (model, other)
+    )
+    assert old != new
+
+    def answer():
+        status, message = running.send(INFER, one_bag(0))
+        assert status == 200
+        return outputs_of(message)["probabilities"].tolist()
+
+    def traffic():
+        while not stop.is_set():
+            assert answer() in (old, new)
+
+    sound = ModelFile.read(other)
+    wrong = replace(sound.probes, probabilities=sound.probes.probabilities[::-1])
+    faults = {"probe bags": replace(sound, probes=wrong).to_bytes(), "cut off": other.read_bytes()[:1000]}
+    with serving(path) as running, ThreadPoolExecutor(2) as pool:
+        clients = [pool.submit(traffic) for _ in range(2)]
+        try:
+            for cause, content in faults.items():
+                path.write_bytes(content)
+                assert re.match(f"error: not reloaded, .*{cause}", running.reload())
+                assert answer() == old
+            path.unlink()
+            assert "no such model" in running.reload()
+            shutil.copy(other, path)
+            assert running.reload().startswith("reloaded model")
+            assert answer() == new
+        finally:
+            stop.set()
+        for client in clients:
+            client.result()
+        assert [running.metric("mipl_reloads_total", result=result) for result in ("done", "failed")] == [
+            1,
+            3,
+        ]
+
+        path.write_bytes(replace(sound, classes=CLASSES[::-1], arrays={}).to_bytes())
+        assert "other classes or features" in running.reload()
+        assert running.process.stderr.readline().startswith("reloaded model")
+        metadata = running.send("/v2/models/model")[1]
+        assert metadata["classes"] == list(CLASSES[::-1])
+        assert "novelty" not in [output["name"] for output in metadata["outputs"]]
+
+
 def test_what_stops_it_from_starting(command, model, server, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     assert "no such model" in command("mipl-serve").refusal()
@@ -282,5 +501,12 @@ def test_what_stops_it_from_starting(command, model, server, monkeypatch):
     )
     monkeypatch.setenv("MIPL_TOKEN", " ")
     assert "MIPL_TOKEN is empty" in command("mipl-serve", "--model", model).refusal()
-    monkeypatch.setitem(sys.modules, "uvicorn", None)
-    assert "[serve]" in command("mipl-serve", "--model", model).refusal()
+
+
+def test_without_its_extra_it_says_what_to_install(model):
+    program = f"import sys; sys.modules['uvicorn'] = None; from {COMMANDS['mipl-serve']} import main; main()"
+    finished = subprocess.run(
+        [sys.executable, "-c", program, "--model", model], capture_output=True, text=True
+    )
+    assert finished.returncode == 2
+    assert "[serve]" in finished.stderr

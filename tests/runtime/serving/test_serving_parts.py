@@ -1,23 +1,30 @@
-"""The server's decoder, batcher and bounds, without a socket."""
+"""The server's decoder, encoder and batcher, without a socket."""
 
 import asyncio
 import json
 import threading
+import tracemalloc
 import weakref
-from unittest.mock import Mock
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from starlette.exceptions import HTTPException
 
-from mipl_runtime import Classifier, InputError
-from mipl_runtime._internal.serving import Admission, Service, admission
+from mipl_runtime import Classifier, InputError, read_bags
+from mipl_runtime._internal.serving import json_arrays
 from mipl_runtime._internal.serving.batcher import Batcher, predict_together
-from mipl_runtime._internal.serving.protocol import Request, decode_request
+from mipl_runtime._internal.serving.protocol import (
+    Request,
+    Signature,
+    decode_request,
+    encode_response,
+    read_json_length,
+)
 from tests.support import make_bags
 
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 BAGS = make_bags(30, seed=5)
 INSTANCES = {"name": "instances", "datatype": "FP32", "shape": [2, 3], "data": [1, 2, 3, 4, 5, 6.5]}
 OFFSETS = {"name": "offsets", "datatype": "INT32", "shape": [3], "data": [0, 1, 2]}
@@ -25,9 +32,13 @@ CANDIDATES = {"name": "candidates", "datatype": "BOOL", "shape": [1, 2], "data":
 BINARY = {"name": "instances", "datatype": "FP32", "shape": [2, 3], "parameters": {"binary_data_size": 24}}
 
 
-def decode(*inputs, tail=None, **fields):
-    text = json.dumps({"inputs": inputs, **fields}).encode()
-    return decode_request(text + (tail or b""), None if tail is None else str(len(text)), 3, 2)
+def decode_body(body, json_length=None):
+    return decode_request(memoryview(body), json_length, Signature(3, 2, has_novelty=False))
+
+
+def decode(*inputs, tail=None, indent=None, **fields):
+    text = json.dumps({"inputs": inputs, **fields}, indent=indent).encode()
+    return decode_body(text + (tail or b""), None if tail is None else len(text))
 
 
 def test_flat_nested_and_binary_data_agree_at_any_alignment():
@@ -70,6 +81,7 @@ def test_flat_nested_and_binary_data_agree_at_any_alignment():
         ([BINARY], {"tail": bytes(25)}, "declare"),
         ([BINARY | {"data": [0] * 6}], {"tail": bytes(24)}, "either data or"),
         ([INSTANCES], {"outputs": [{"name": "logits"}]}, "not one of probabilities"),
+        ([INSTANCES], {"outputs": [{"name": "unfamiliar"}]}, "cannot give novelty"),
         ([INSTANCES], {"outputs": [{"name": "posterior"}]}, "needs the input candidates"),
         ([INSTANCES], {"outputs": [{"name": "labels", "parameters": {"classification": 2}}]}, "extension"),
     ],
@@ -82,12 +94,12 @@ def test_a_bad_request_is_refused_with_its_cause(inputs, fields, cause):
 @pytest.mark.parametrize("length", ["", "-1", "1e1", "9" * 5000, "999"])
 def test_a_bad_json_length_is_refused(length):
     with pytest.raises(InputError, match="number of bytes"):
-        decode_request(b"{}", length, 3, 2)
+        decode_body(b"{}", read_json_length(length.encode()))
 
 
 def test_deep_nesting_is_refused():
     with pytest.raises(InputError):
-        decode_request(b'{"inputs": [], "x": ' + b"[" * 100_000, None, 3, 2)
+        decode_body(b'{"inputs": [], "x": ' + b"[" * 100_000)
 
 
 @given(st.lists(st.tuples(st.integers(0, 10_000), st.binary(max_size=2)), min_size=1, max_size=3))
@@ -96,11 +108,66 @@ def test_a_damaged_request_is_refused_or_is_sound(edits):
     for position, replacement in edits:
         body[position % len(body) : position % len(body) + 1] = replacement
     try:
-        request = decode_request(bytes(body), None, 3, 2)
+        request = decode_body(body)
     except InputError:
         return
     assert request.instances.shape == (request.offsets[-1], 3)
     assert np.isfinite(request.instances).all()
+
+
+ITEMS = st.recursive(st.integers(-9, 999) | st.sampled_from([0.5, "],", None]), st.lists, max_leaves=8)
+
+
+@given(
+    st.lists(st.integers(-9, 999), min_size=12, max_size=12),
+    st.booleans(),
+    st.lists(st.tuples(st.integers(0, 3), ITEMS), max_size=1),
+    st.sampled_from([None, 2]),
+)
+def test_json_cut_into_pieces_anywhere_is_read_or_refused_as_it_is_whole(values, nested, edits, indent):
+    data = np.reshape(values, (4, 3)).tolist() if nested else list(values)
+    for position, item in edits:
+        data[position] = item
+
+    def read(piece_bytes):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(json_arrays, "_PIECE_BYTES", piece_bytes)
+            try:
+                return decode(INSTANCES | {"shape": [4, 3], "data": data}, indent=indent).instances.tolist()
+            except InputError:
+                return None
+
+    whole = read(10_000)
+    if not edits:
+        assert whole == np.reshape(values, (4, 3)).tolist()
+    assert all(read(piece_bytes) == whole for piece_bytes in range(1, 40))
+
+
+@pytest.mark.parametrize("shape", [(-1,), (-1, 3)])
+def test_long_json_takes_no_python_object_for_each_number(shape):
+    expected = np.arange(300_000, dtype=np.float32).reshape(-1, 3)
+    tensor = INSTANCES | {"shape": expected.shape, "data": expected.reshape(shape).tolist()}
+    body = json.dumps({"inputs": [tensor]}).encode()
+    tracemalloc.start()
+    request = decode_body(body)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    np.testing.assert_array_equal(request.instances, expected)
+    assert peak < 24 * expected.size  # a float and its place in a list take 32 bytes
+
+
+def test_one_endless_row_is_refused_unread():
+    with pytest.raises(InputError, match="one of over 65,536 values"):
+        decode(INSTANCES | {"data": [[0] * 200_000]})
+
+
+def test_a_long_answer_in_json_is_whole(exported):
+    bags = make_bags(5000)
+    prediction = Classifier.load(exported("design")[1]).predict(bags.instances, bags.offsets, attention=True)
+    request = Request(bags.instances, bags.offsets, None, {"probabilities": False, "attention": False})
+    text, _ = encode_response("m", request, prediction)
+    for name, output in zip(request.outputs, json.loads(text)["outputs"], strict=True):
+        np.testing.assert_array_equal(np.reshape(output["data"], output["shape"]), getattr(prediction, name))
 
 
 def request_for(positions, candidates=False, attention=False):
@@ -125,6 +192,21 @@ def test_packed_requests_get_what_pytorch_gives_each_alone(exported, backend, ki
         alone = checkpoint.predict(*request[:2], candidates=request.candidates, attention=True)
         for name in request.outputs:
             np.testing.assert_allclose(getattr(outcome, name), getattr(alone, name), atol=2e-5)
+
+
+@pytest.mark.parametrize("output", ["novelty", "unfamiliar"])
+def test_a_packed_request_gets_its_own_novelty(output):
+    classifier, bags = Classifier.load(FIXTURES / "v2/promipl.onnx"), read_bags(FIXTURES / "v1/bags.npz")
+    first, second = bags.select([0, 1]), bags.select([1, 2])
+    strange = second.instances * 255
+    requests = [
+        Request(first.instances, first.offsets, None, {"labels": False}),
+        Request(strange, second.offsets, None, {output: False}),
+    ]
+    packed = predict_together(classifier, requests)[1]
+    alone = classifier.predict(strange, second.offsets, novelty=True)
+    np.testing.assert_array_equal(packed.novelty, alone.novelty)
+    assert packed.unfamiliar.tolist() == [True, True]
 
 
 def test_a_request_that_overflows_fails_alone_and_changes_no_other(exported):
@@ -167,51 +249,7 @@ def test_requests_gather_only_while_the_model_is_busy(exported, monkeypatch):
         free.set()
         return await asyncio.gather(*futures)
 
-    results = np.concatenate([outcome.probabilities for outcome in asyncio.run(main())])
+    results = np.concatenate([outcome.result.probabilities for outcome in asyncio.run(main())])
     assert sizes == [1, 4, 2]
     expected = predict(BAGS.instances, BAGS.offsets).probabilities[[0, 1, 2, 4, 5, 6]]
     np.testing.assert_array_equal(results, expected)
-
-
-def test_bodies_are_bounded_together_and_a_stalled_one_gives_up_its_place(monkeypatch):
-    monkeypatch.setattr(admission, "STALL_SECONDS", 0.01)
-    gate = Admission(max_body=10, max_queue=100)
-
-    async def ten_bytes():
-        return {"type": "http.request", "body": bytes(10)}
-
-    async def main():
-        for _ in range(4):
-            assert await gate.enter(ten_bytes, 10) == bytes(10)
-        with pytest.raises(HTTPException, match="503"):
-            await gate.enter(ten_bytes, 10)
-        gate.leave(10)
-        with pytest.raises(HTTPException, match="408"):
-            await gate.enter(asyncio.Event().wait, 10)
-        await gate.enter(ten_bytes, 10)
-
-    asyncio.run(main())
-    assert gate.requests == 4
-
-
-def test_probes_fail_for_as_long_as_a_failed_backend_does(exported, monkeypatch):
-    classifier = Classifier.load(exported("design")[1])
-    application = Service(classifier, "m", None, Admission(1000, 10), 4).application()
-    body = json.dumps({"inputs": [INSTANCES | {"shape": [1, 6]}]}).encode()
-
-    async def status(path, method="GET"):
-        sent, received = asyncio.Queue(), asyncio.Queue()
-        received.put_nowait({"type": "http.request", "body": body})
-        await application(
-            {"type": "http", "method": method, "path": path, "headers": []}, received.get, sent.put
-        )
-        return sent.get_nowait()["status"]
-
-    async def statuses():
-        probes = ("/v2/health/live", "/v2/health/ready", "/v2/models/m/ready")
-        return [await status("/v2/models/m/infer", "POST"), *[await status(path) for path in probes]]
-
-    with monkeypatch.context() as broken:
-        broken.setattr(classifier, "predict", Mock(side_effect=RuntimeError("the GPU is gone")))
-        assert asyncio.run(statuses()) == [500, 503, 503, 503]
-    assert asyncio.run(statuses()) == [200] * 4

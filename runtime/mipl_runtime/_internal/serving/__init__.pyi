@@ -1,4 +1,5 @@
-from .admission import STALL_SECONDS, Admission
+from .admission import Limits
 from .app import Service
+from .server import Server, hear_sighup, listen
 
-__all__ = ["STALL_SECONDS", "Admission", "Service"]
+__all__ = ["Limits", "Server", "Service", "hear_sighup", "listen"]

@@ -4,19 +4,27 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
 from mipl_runtime._internal.backends import Classifier
 from mipl_runtime._internal.model import Prediction
-from mipl_runtime._internal.serving.protocol import Request
+from mipl_runtime._internal.serving.protocol import NOVELTY_OUTPUTS, Request
 
 _BATCH_VALUES = 1 << 22  # packing is a copy, which stops paying once a call has this much work
 _BRIEF_CALL = 1e-3  # seconds
 
 
+class Outcome(NamedTuple):
+    result: Prediction | Exception
+    began: int  # when the model's call did, by `time.perf_counter_ns`
+    ended: int
+
+
 def predict_together(classifier: Classifier, requests: Sequence[Request]) -> list[Prediction | Exception]:
-    """An outcome for each request. If the packed call fails, each is run alone, so a fault stays its own."""
+    """A result for each request. If the packed call fails, each is run alone, so a fault stays its own."""
     try:
         return [*_predict_packed(classifier, requests)]
     except Exception as error:
@@ -28,39 +36,47 @@ def predict_together(classifier: Classifier, requests: Sequence[Request]) -> lis
 
 
 def _predict_packed(classifier: Classifier, requests: Sequence[Request]) -> list[Prediction]:
-    attention = any("attention" in request.outputs for request in requests)
+    wanted = {name for request in requests for name in request.outputs}
+    attention, novelty = "attention" in wanted, not wanted.isdisjoint(NOVELTY_OUTPUTS)
     if len(requests) == 1:
         instances, offsets, candidates, _, _ = requests[0]
-        return [classifier.predict(instances, offsets, candidates=candidates, attention=attention)]
-    spans, bag, row = [], 0, 0
-    for request in requests:
-        spans.append(
-            (
-                slice(bag, bag := bag + len(request.offsets) - 1),
-                slice(row, row := row + len(request.instances)),
+        return [
+            classifier.predict(
+                instances, offsets, candidates=candidates, attention=attention, novelty=novelty
             )
-        )
-    offsets = np.zeros(bag + 1, np.int64)
+        ]
+    spans, bag_count, row_count = [], 0, 0
+    for request in requests:
+        bags = slice(bag_count, bag_count + len(request.offsets) - 1)
+        rows = slice(row_count, row_count + len(request.instances))
+        spans.append((bags, rows))
+        bag_count, row_count = bags.stop, rows.stop
+    offsets = np.zeros(bag_count + 1, np.int64)
+    bag_ends = offsets[1:]
     candidates = None
     for request, (bags, rows) in zip(requests, spans, strict=True):
-        np.add(request.offsets[1:], rows.start, out=offsets[1:][bags])
+        np.add(request.offsets[1:], rows.start, out=bag_ends[bags])
         if request.candidates is not None:
             if candidates is None:
-                candidates = np.ones((bag, len(classifier.classes)), np.bool_)
+                candidates = np.ones((bag_count, len(classifier.classes)), np.bool_)
             candidates[bags] = request.candidates
     instances = np.concatenate([request.instances for request in requests])
-    packed = classifier.predict(instances, offsets, candidates=candidates, attention=attention)
-    return [
-        Prediction(
-            packed.probabilities[bags],
-            packed.labels[bags],
-            None if packed.posterior is None else packed.posterior[bags],
-            None if packed.attention is None else packed.attention[rows],
-            packed.backend,
-            packed.device,
-        )
-        for bags, rows in spans
-    ]
+    packed = classifier.predict(
+        instances, offsets, candidates=candidates, attention=attention, novelty=novelty
+    )
+    return [_part_of(packed, bags, rows) for bags, rows in spans]
+
+
+def _part_of(packed: Prediction, bags: slice, rows: slice) -> Prediction:
+    return Prediction(
+        packed.probabilities[bags],
+        packed.labels[bags],
+        None if packed.posterior is None else packed.posterior[bags],
+        None if packed.attention is None else packed.attention[rows],
+        packed.backend,
+        packed.device,
+        None if packed.novelty is None else packed.novelty[bags],
+    )
 
 
 def blank_request(classifier: Classifier, bag_count: int) -> Request:
@@ -96,10 +112,11 @@ class Batcher:
         self._max_batch = max_batch
         self._brief = brief
         self._on_batch = on_batch
-        self._waiting: deque[tuple[Request, asyncio.Future[Prediction | Exception]]] = deque()
+        self._waiting: deque[tuple[Request, asyncio.Future[Outcome]]] = deque()
         self._running: asyncio.Task[None] | None = None
+        self._thread = ThreadPoolExecutor(1)  # its own, so that no other work can hold up a call
 
-    def submit(self, request: Request) -> "asyncio.Future[Prediction | Exception]":
+    def submit(self, request: Request) -> "asyncio.Future[Outcome]":
         loop = asyncio.get_running_loop()
         outcome = loop.create_future()
         self._waiting.append((request, outcome))
@@ -109,22 +126,30 @@ class Batcher:
 
     async def _run(self) -> None:
         while self._waiting:
-            batch = [self._waiting.popleft()]
-            values = batch[0][0].instances.size
-            while self._waiting and len(batch) < self._max_batch:
-                if (more := values + self._waiting[0][0].instances.size) > _BATCH_VALUES:
-                    break
-                batch.append(self._waiting.popleft())
-                values = more
-            requests, futures = zip(*batch, strict=True)
-            self._on_batch(len(batch))
-            if values <= self._brief * self._classifier.width:
-                outcomes = predict_together(self._classifier, requests)
-            else:
-                outcomes = await asyncio.to_thread(predict_together, self._classifier, requests)
-            for future, outcome in zip(futures, outcomes, strict=True):
-                if not future.cancelled():
-                    future.set_result(outcome)
+            await self._run_batch()
             if self._waiting:
                 await asyncio.sleep(0)  # lets these answers go out first
         self._running = None
+
+    async def _run_batch(self) -> None:
+        requests: list[Request] = []
+        futures, values = [], 0
+        while self._waiting and len(requests) < self._max_batch:
+            request, future = self._waiting[0]
+            if requests and values + request.instances.size > _BATCH_VALUES:
+                break
+            self._waiting.popleft()
+            requests.append(request)
+            futures.append(future)
+            values += request.instances.size
+        self._on_batch(len(requests))
+        began = time.perf_counter_ns()
+        if values <= self._brief * self._classifier.width:
+            results = predict_together(self._classifier, requests)
+        else:
+            loop = asyncio.get_running_loop()
+            results = await loop.run_in_executor(self._thread, predict_together, self._classifier, requests)
+        ended = time.perf_counter_ns()
+        for future, result in zip(futures, results, strict=True):
+            if not future.cancelled():
+                future.set_result(Outcome(result, began, ended))

@@ -18,7 +18,7 @@ class Metrics:
         requests = Counter(
             "mipl_requests", "Inference requests, by HTTP status.", ["code"], registry=registry
         )
-        self.requests = cache(requests.labels)
+        self.requests = cache(requests.labels)  # by status; finding a label anew is slow
         self.bags = Counter("mipl_bags", "Bags classified.", registry=registry)
         self.seconds = Histogram(
             "mipl_request_seconds",
@@ -29,6 +29,7 @@ class Metrics:
         self.batch = Histogram(
             "mipl_batch_requests", "Requests in one call of the model.", buckets=_REQUESTS, registry=registry
         )
-        Gauge(
-            "mipl_queue_requests", "Requests accepted and not yet answered.", registry=registry
-        ).set_function(waiting)
+        queue = Gauge("mipl_queue_requests", "Requests accepted and not yet answered.", registry=registry)
+        queue.set_function(waiting)
+        reloads = Counter("mipl_reloads", "Reloads of the model, by result.", ["result"], registry=registry)
+        self.reloads_done, self.reloads_failed = reloads.labels("done"), reloads.labels("failed")

@@ -7,18 +7,29 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from mipl_runtime._internal.base import Floats, Indices, InputError, Mask, Tensors, check_bags, first_line
+from mipl_runtime._internal.backends import Classifier
+from mipl_runtime._internal.base import Floats, Indices, InputError, Mask, Tensors, check_bags
 from mipl_runtime._internal.model import Prediction
+from mipl_runtime._internal.serving.json_arrays import decode_json, read_array, write_array
 
 MODEL_VERSION = "1"
 JSON_LENGTH = "inference-header-content-length"  # the header that says where binary tensors begin
-INPUTS = ("instances", "offsets", "candidates")
-OUTPUTS = {"probabilities": "FP32", "labels": "INT64", "posterior": "FP32", "attention": "FP32"}
+INPUTS = {"instances": "FP32", "offsets": "INT64", "candidates": "BOOL"}
+OUTPUTS = {
+    "probabilities": "FP32",
+    "labels": "INT64",
+    "posterior": "FP32",
+    "attention": "FP32",
+    "novelty": "FP32",
+    "unfamiliar": "BOOL",
+}
+NOVELTY_OUTPUTS = frozenset({"novelty", "unfamiliar"})
 
-_DATATYPES: dict[str, np.dtype[Any]] = {"BOOL": np.dtype("u1")} | {  # a byte may hold more than 0 or 1
-    f"{name}{8 * size}": np.dtype(f"<{kind}{size}")
-    for name, kind, sizes in (("FP", "f", (2, 4, 8)), ("INT", "i", (1, 2, 4, 8)), ("UINT", "u", (1, 2, 4, 8)))
-    for size in sizes
+_DATATYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype("u1"),  # a byte may hold more than 0 or 1
+    **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    **{f"INT{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
+    **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
 }
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
@@ -55,9 +66,21 @@ class _Message(msgspec.Struct):
 
 _NO_PARAMETERS = _Parameters()
 _MESSAGE = msgspec.json.Decoder(_Message)
-_FLOATS = msgspec.json.Decoder(list[float | list[float]])
-_INTEGERS = msgspec.json.Decoder(list[int | list[int]])
-_FLAGS = msgspec.json.Decoder(list[bool | int | list[bool | int]])
+
+
+class Signature(NamedTuple):
+    """What a request must agree with."""
+
+    width: int
+    class_count: int
+    has_novelty: bool
+
+    @classmethod
+    def of(cls, classifier: Classifier) -> "Signature":
+        return cls(classifier.width, len(classifier.classes), classifier.has_novelty)
+
+    def outputs(self) -> list[str]:
+        return [name for name in OUTPUTS if self.has_novelty or name not in NOVELTY_OUTPUTS]
 
 
 class Request(NamedTuple):
@@ -70,31 +93,39 @@ class Request(NamedTuple):
     id: str | None = None
 
 
-def decode_request(body: bytes, json_length: str | None, width: int, class_count: int) -> Request:
+def read_json_length(header: bytes | None) -> int | None:
+    if header is None:
+        return None
+    if not header.isdigit() or len(header) >= 20:
+        raise InputError(f"{JSON_LENGTH} must be a number of bytes")
+    return int(header)
+
+
+def decode_request(body: memoryview, json_length: int | None, signature: Signature) -> Request:
     """Anything wrong with it raises `InputError`."""
-    if json_length is None:
-        end = len(body)
-    elif not (json_length.isdecimal() and len(json_length) < 20 and (end := int(json_length)) <= len(body)):
+    end = len(body) if json_length is None else json_length
+    if end > len(body):
         raise InputError(f"{JSON_LENGTH} must be a number of bytes, at most the body's {len(body)}")
-    view = memoryview(body)
-    message: _Message = _decode(_MESSAGE, view[:end], "the request")
+    message: _Message = decode_json(_MESSAGE, body[:end], "the request")
     tensors: Tensors = {}
     for tensor in message.inputs:
         if tensor.name not in INPUTS or tensor.name in tensors:
             raise InputError(f"input {tensor.name[:80]!r} is repeated, or is not one of {', '.join(INPUTS)}")
         size = (tensor.parameters or _NO_PARAMETERS).binary_data_size
-        tensors[tensor.name] = _read_tensor(tensor, None if size is None else view[end : end + size])
+        block = None if size is None else body[end : end + size]
+        tensors[tensor.name] = _read_tensor(tensor, block)
         end += size or 0
     if end != len(body):
         raise InputError(f"the body has {len(body)} bytes, but its JSON and binary tensors declare {end}")
     if "instances" not in tensors:
         raise InputError("the input instances is missing")
     instances = tensors["instances"]
-    offsets = tensors.get("offsets", (0, len(instances) if instances.ndim else 0))
-    rows, bounds, mask = check_bags(instances, offsets, tensors.get("candidates"), width, class_count)
+    one_bag = (0, len(instances) if instances.ndim else 0)
+    offsets, candidates = tensors.get("offsets", one_bag), tensors.get("candidates")
+    rows, bounds, mask = check_bags(instances, offsets, candidates, signature.width, signature.class_count)
     if len(bounds) == 1:
         raise InputError("there are no bags")
-    return Request(rows, bounds, mask, _wanted_outputs(message, mask is not None), message.id)
+    return Request(rows, bounds, mask, _wanted_outputs(message, signature, mask is not None), message.id)
 
 
 def encode_response(model: str, request: Request, prediction: Prediction) -> tuple[bytes, int | None]:
@@ -107,31 +138,15 @@ def encode_response(model: str, request: Request, prediction: Prediction) -> tup
             output["parameters"] = {"binary_data_size": array.nbytes}
             blocks.append(array.tobytes())
         else:
-            output["data"] = array.ravel().tolist()
+            output["data"] = write_array(array)
         outputs.append(output)
     message = {"model_name": model, "model_version": MODEL_VERSION, "outputs": outputs}
     if request.id is not None:
         message["id"] = request.id
     text = msgspec.json.encode(message)
-    return (b"".join([text, *blocks]), len(text)) if blocks else (text, None)
-
-
-def describe_tensors(width: int, class_count: int) -> dict[str, list[dict[str, Any]]]:
-    """The `inputs` and `outputs` of the model's metadata."""
-    by_class = [-1, class_count]
-    inputs = zip(INPUTS, ("FP32", "INT64", "BOOL"), ([-1, width], [-1], by_class), strict=True)
-    outputs = zip(OUTPUTS, OUTPUTS.values(), (by_class, [-1], by_class, [-1, -1]), strict=True)
-    return {
-        side: [{"name": name, "datatype": datatype, "shape": shape} for name, datatype, shape in tensors]
-        for side, tensors in (("inputs", inputs), ("outputs", outputs))
-    }
-
-
-def _decode(decoder: msgspec.json.Decoder[Any], text: memoryview | msgspec.Raw, what: str) -> Any:
-    try:
-        return decoder.decode(text)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{what} cannot be read: {first_line(error)}") from None
+    if not blocks:
+        return text, None
+    return b"".join([text, *blocks]), len(text)
 
 
 def _read_tensor(tensor: _Input, block: memoryview | None) -> NDArray[Any]:
@@ -146,30 +161,32 @@ def _read_tensor(tensor: _Input, block: memoryview | None) -> NDArray[Any]:
                 f"{name} has {len(block)} bytes, but {tensor.datatype} {list(shape)} takes {count * dtype.itemsize}"
             )
         array = np.frombuffer(block, dtype).reshape(shape)
-        return array if array.flags.aligned else array.copy()  # JSON of any length comes before it
-    decoder = _FLOATS if dtype.kind == "f" else _FLAGS if tensor.datatype == "BOOL" else _INTEGERS
-    values = _decode(decoder, tensor.data, f"the data of {name}")
-    try:
-        array = np.array(values, np.float64 if dtype.kind == "f" else dtype)
-    except (ValueError, OverflowError):
-        raise InputError(f"{name} has rows of unequal length, or a value beyond {tensor.datatype}") from None
+        return array if array.flags.aligned else array.copy()  # it may follow a tensor of an odd length
+    array = read_array(memoryview(tensor.data), name, tensor.datatype, dtype)
     if array.shape not in (shape, (count,)):
         raise InputError(f"{name} declares shape {list(shape)}, but its data has {list(array.shape)}")
     return array.reshape(shape)
 
 
-def _wanted_outputs(message: _Message, has_candidates: bool) -> dict[str, bool]:
+def _wanted_outputs(message: _Message, signature: Signature, has_candidates: bool) -> dict[str, bool]:
     binary = (message.parameters or _NO_PARAMETERS).binary_data_output
     if not message.outputs:
-        return dict.fromkeys(("probabilities", "labels", "posterior")[: 3 if has_candidates else 2], binary)
+        wanted = {"probabilities": binary, "labels": binary}
+        if has_candidates:
+            wanted["posterior"] = binary
+        return wanted
     wanted = {}
     for output in message.outputs:
         parameters = output.parameters or _NO_PARAMETERS
         if output.name not in OUTPUTS:
             raise InputError(f"output {output.name[:80]!r} is not one of {', '.join(OUTPUTS)}")
-        if output.name == "posterior" and not has_candidates:
-            raise InputError("the output posterior needs the input candidates")
+        if output.name in NOVELTY_OUTPUTS and not signature.has_novelty:
+            raise InputError("this model cannot give novelty: train and export it again")
         if parameters.classification or parameters.shared_memory_region:
             raise InputError("this server has neither the classification nor the shared memory extension")
         wanted[output.name] = binary if parameters.binary_data is None else parameters.binary_data
+    if "posterior" in wanted and not has_candidates:
+        if len(wanted) < len(signature.outputs()):
+            raise InputError("the output posterior needs the input candidates")
+        del wanted["posterior"]  # perf_analyzer names every output that the metadata lists
     return wanted
