@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mipl_runtime._internal.backends import Classifier
 from mipl_runtime._internal.base import InputError, UnavailableError, first_line, say
@@ -63,7 +63,17 @@ class Service:
         classifiers = await asyncio.to_thread(lane_classifiers, classifier)
         self._lanes = Lanes(classifiers, self._max_batch, self._count_call)
 
-    def application(self) -> Starlette:
+    def application(self) -> ASGIApp:
+        router, usual_path = self._router(), f"/v2/models/{self.name}/infer"
+
+        async def application(scope: Scope, receive: Receive, send: Send) -> None:
+            """The usual request skips the router, which would add a tenth to its time."""
+            usual = scope["path"] == usual_path and scope["method"] == "POST"
+            await (self if usual else router)(scope, receive, send)
+
+        return application
+
+    def _router(self) -> Starlette:
         paths = ("/v2/models/{model}", "/v2/models/{model}/versions/{version}")
         ready = self._probe({"name": self.name, "ready": True})
         metadata = self._document(lambda: model_metadata(self.name, self.classifier))
@@ -101,7 +111,7 @@ class Service:
     async def _admit(self, scope: Scope, receive: Receive, arrived: int) -> Response:
         headers = dict(scope["headers"])
         self._check_token(headers)
-        self._check_model(scope["path_params"])
+        self._check_model(scope.get("path_params", {}))
         if headers.get(b"content-encoding", b"identity") != b"identity":
             raise HTTPException(415, "send the body uncompressed")
         json_length = protocol.read_json_length(headers.get(_JSON_LENGTH))
