@@ -52,6 +52,11 @@ def test_csv_is_spelt_as_it_always_was():
     )
 
 
+def test_only_the_cells_that_need_quotes_get_them():
+    table = table_of(['a,"1"', "c"], "xy", [[1, 0], [0.25, 0.75]], skipped=(Skipped(1, "b", "is empty"),))
+    assert as_csv(table).splitlines()[1:] == ['"a,""1""",x,1,1,0,', "b,,,,,is empty", "c,y,0.75,0.25,0.75,"]
+
+
 @given(
     st.lists(st.text('ab;," \n\\é', min_size=1).map("c{}".format), min_size=2, max_size=4, unique=True),
     st.data(),

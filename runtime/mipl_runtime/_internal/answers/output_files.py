@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from mipl_runtime._internal.answers.columns import ByClass, Cells, Column, Gapped, Table, Values, Words
-from mipl_runtime._internal.answers.spelling import for_csv, joined, needs_quotes
+from mipl_runtime._internal.answers.spelling import csv_lines, for_csv, joined, needs_quotes
 from mipl_runtime._internal.base import InputError, aligned, replacing
 
 _CHUNK_CELLS = 1 << 21
@@ -53,7 +53,7 @@ def write_csv(file: BinaryIO, *tables: Table, header: bool = True) -> None:
         file.write(csv_header(*tables))
     names, threads = _names(tables), min(_CSV_THREADS, pa.cpu_count())
     with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[pa.Buffer]] = deque()
+        pending: deque[Future[bytes]] = deque()
         for table in tables:
             for cells in _chunks(table):
                 pending.append(pool.submit(_csv_rows, cells, names))
@@ -117,15 +117,16 @@ def _chunks(table: Table) -> Iterator[Cells]:
         yield _cells(table, slice(start, start + step))
 
 
-def _csv_rows(cells: Cells, names: Sequence[str]) -> pa.Buffer:
+def _csv_rows(cells: Cells, names: Sequence[str]) -> bytes:
     empty = pa.nulls(len(next(iter(cells.values()))))
     columns = [for_csv(cells.get(name, empty)) for name in names]
-    # Arrow quotes every text or none, and plain rows are what `cut` and `awk` can read.
-    quoting = "needed" if any(map(needs_quotes, columns)) else "none"
-    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=len(empty), quoting_style=quoting)
+    if any(map(needs_quotes, columns)):
+        # Arrow's writer would quote every text, so that one bag's id would change how the others are spelt.
+        return "".join(csv_lines(columns).to_pylist()).encode()
+    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=len(empty), quoting_style="none")
     text = pa.BufferOutputStream()
     pyarrow.csv.write_csv(pa.table(columns, names), text, options)
-    return text.getvalue()
+    return bytes(text.getvalue())
 
 
 def _write_json_lines(file: BinaryIO, table: Table) -> None:
