@@ -14,11 +14,12 @@ from mipl_runtime._internal.model import Weights, tolerance
 
 @pytest.fixture
 def cold(exported, command):
-    """So low a temperature, with such sharp logits, magnifies rounding beyond 1e-4 in the odd bag."""
+    """A low temperature, sharp logits and features far from zero magnify rounding beyond 1e-4 in some bags."""
     checkpoint = exported()[0]
     model = copy.deepcopy(checkpoint.model)
-    model.temperature.fill_(2e-3)
+    model.temperature.fill_(2e-2)
     model.classifier.weight.data *= 8
+    model.encoder.scaling.mean += 10 * model.encoder.scaling.scale
     replace(checkpoint, model=model).save("model.pt")
     return replace(checkpoint, model=model)
 

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from mipl_ext import _cuda_loader
 from mipl_runtime._internal.backends import cuda, engine, onnxruntime
 from mipl_runtime._internal.base import driver, trials
 from tests.runtime import stand_ins
@@ -19,6 +20,8 @@ def fake_gpu(monkeypatch):
     monkeypatch.setattr(onnxruntime, "library", lambda: ort)
     monkeypatch.setitem(sys.modules, "tensorrt", trt)
     monkeypatch.setitem(sys.modules, "mipl_ext._cuda", None)
+    monkeypatch.setitem(sys.modules, "mipl_ext._build_record", None)
+    monkeypatch.setattr(_cuda_loader, "load", _cuda_loader.load.__wrapped__)  # without its cache
     engine.tensorrt_library.cache_clear()
     monkeypatch.setattr(engine, "logger", lambda: SimpleNamespace(last_error="a stand-in's reason"))
     yield SimpleNamespace(cudart=cudart, trt=trt, ort=ort)

@@ -63,7 +63,7 @@ def test_auto_sends_small_calls_to_the_cpu_and_large_ones_to_the_gpu(
     fake_gpu, exported, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(selection, "measure_threshold", lambda *_: 100)
-    with pytest.warns(UserWarning, match="passing over native on cuda: promipl was built without CUDA"):
+    with pytest.warns(UserWarning, match="passing over native on cuda: .*promipl was built without CUDA"):
         classifier = Classifier.load(shutil.copy(exported()[1], tmp_path))
     assert classifier.backends == {"cpu": "native", "cuda": "tensorrt"}
     devices = [classifier.predict(bags.instances, bags.offsets).device for bags in map(make_bags, (2, 50))]

@@ -15,7 +15,7 @@ from PIL import Image
 
 from mipl_export._internal.export import convert
 from mipl_runtime import Classifier, read_images
-from mipl_runtime._internal.inference import Ensemble, cluster, pieces
+from mipl_runtime._internal.inference import Ensemble, pieces
 from mipl_runtime._internal.readers import Reading
 from mipl_runtime.generators import KMeansSeg
 from tests.support import CLASSES, make_bags, write_cohort, write_h5
@@ -50,7 +50,7 @@ def cut_and_whole(checkpoint, command, monkeypatch):
     def untimed(messages):
         return "\n".join(line for line in dict.fromkeys(messages.splitlines()) if "microseconds" not in line)
 
-    monkeypatch.setattr(cluster, "answer_on_cluster", answer_here)
+    monkeypatch.setattr("mipl_runtime._internal.inference.answer_on_cluster", answer_here)
     return run
 
 

@@ -15,9 +15,10 @@ from tests.support import make_bags
 
 CASES = {
     **{method: {"method": method} for method in ATTENTION_METHODS},
+    "promipl": {"instance_dropout": 0.0},
     "promipl-plus": {"method": "promipl-plus", "instance_dropout": 0.0},
     "images": {"method": "promipl-plus", "shift": 0},
-    "few-bags": {"batch_size": 2},
+    "few-bags": {"batch_size": 2, "instance_dropout": 0.0},
 }
 
 
