@@ -1,4 +1,4 @@
-# The Triton backend, and a real Triton to try it in. docs/serving.md explains them.
+# The Triton backend, and a real Triton to try it in. docs/triton.md explains them.
 
 TRITON_WHEEL := nvidia-pytriton==0.7.0
 TRITON_SERVER := build/triton/server/pytriton/tritonserver/bin/tritonserver
@@ -24,5 +24,5 @@ $(TRITON_SERVER): | $(VENV)/tools.installed
 # The wheel is for x86-64 Linux with glibc 2.35 or later. Elsewhere the tests and the benchmark say that it is absent.
 GLIBC_MINOR := $(shell getconf GNU_LIBC_VERSION 2>/dev/null | cut -d. -f2)
 ifeq ($(shell uname -sm) $(call below,34,$(GLIBC_MINOR)),Linux x86_64 yes)
-  test-slow bench: triton triton-server
+  test-slow bench: triton-server
 endif

@@ -1,16 +1,11 @@
 """libmipl as a C programmer gets it: built by CMake alone, installed, moved, and linked from outside the checkout."""
 
 import ctypes
-import fcntl
-import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
-import sysconfig
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,36 +14,21 @@ from numpy.testing import assert_array_equal
 from mipl_export._internal.export import convert
 from mipl_runtime import Classifier
 from mipl_training._internal.fitting import finished_checkpoint
+from tests.edge.building import BUILD, ROOT, install, run
 from tests.support import make_bags
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads ELF files")]
 
-ROOT = Path(__file__).parents[2]
-BUILD = ROOT / "build" / "libmipl-tests"
 FIXTURES = sorted((ROOT / "tests" / "fixtures" / "v2").glob("*.mipl"))
 BAGS = make_bags(12, seed=3, sizes=(1, 250))
 STRICT = "-Wall -Wextra -pedantic -Werror"
 
 
-def run(*command, check=True, input=None, **variables):
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    environment = {**os.environ, "PATH": path, **variables}
-    done = subprocess.run(command, env=environment, input=input, capture_output=True, text=True, timeout=900)
-    assert done.returncode == 0 or not check, done.stdout + done.stderr
-    return done
-
-
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    """An installed copy. The build is kept under build/, for the next run."""
+    """An installed copy."""
     folder = tmp_path_factory.mktemp("libmipl")
-    BUILD.mkdir(parents=True, exist_ok=True)
-    with (BUILD / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        run("cmake", "-S", ROOT / "cpp_ext", "-B", BUILD, "-DMIPL_TESTS=ON", "-DCMAKE_INSTALL_LIBDIR=lib")
-        run("cmake", "--build", BUILD, "--parallel", str(len(os.sched_getaffinity(0))))
-        run("cmake", "--install", BUILD, "--prefix", folder / "installed", "--strip")
-    return (folder / "installed").rename(folder / "moved")
+    return install(folder / "installed").rename(folder / "moved")
 
 
 @pytest.fixture(scope="module")

@@ -61,7 +61,9 @@ OwnedModel open_model(Model* version, const mipl_options& options) {
     mipl_model* opened;
     check_status(mipl_open(path.c_str(), &options, &opened));
     OwnedModel model{opened};
-    if (!fits_config(version, opened)) refuse(path + ": has another width or other classes than config.pbtxt was written for");
+    if (!fits_config(version, opened)) {
+        refuse(path + ": has another width or other classes than config.pbtxt was written for");
+    }
     const std::string device = options.device == MIPL_CUDA ? "GPU " + to_string(options.gpu) : "the CPU";
     log(LogLevel::information, (path + " has passed its probes on " + device).c_str());
     return model;

@@ -12,7 +12,9 @@ namespace mipl::triton {
 namespace {
 
 template <class T>
-constexpr Datatype kDatatypeOf = std::is_same_v<T, float> ? Datatype::fp32 : Datatype::int64;
+constexpr Datatype kDatatypeOf = std::is_same_v<T, float>     ? Datatype::fp32
+                                 : std::is_same_v<T, int64_t> ? Datatype::int64
+                                                              : Datatype::boolean;
 
 template <class T>
 void write_output(Response* response, const char* name, const T* values, std::initializer_list<int64_t> shape) {
@@ -64,6 +66,8 @@ void Batch::predict() {
     outputs.labels = room_for(kLabels, labels_, end_.bag);
     outputs.posterior = room_for(kPosterior, posterior_, end_.bag * class_count_);
     outputs.attention = room_for(kAttention, attention_, end_.instance * head_count_);
+    outputs.novelty = room_for(kNovelty, novelty_, end_.bag);
+    outputs.unfamiliar = room_for(kUnfamiliar, unfamiliar_, end_.bag);
     const uint8_t* candidates = candidates_.empty() ? nullptr : candidates_.data();
     check_status(
         mipl_predict_full(model_, instances_.data(), end_.instance, offsets_.data(), end_.bag, candidates, &outputs));
@@ -78,6 +82,8 @@ void Batch::write_outputs(const Request& request, Position position, Response* r
     write(kLabels, labels_, position.bag, {bags});
     write(kPosterior, posterior_, position.bag * class_count_, {bags, class_count_});
     write(kAttention, attention_, position.instance * head_count_, {request.instance_count(), head_count_});
+    write(kNovelty, novelty_, position.bag, {bags});
+    write(kUnfamiliar, unfamiliar_, position.bag, {bags});
 }
 
 }  // namespace mipl::triton

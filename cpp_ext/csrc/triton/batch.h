@@ -36,9 +36,9 @@ private:
     int64_t class_count_, head_count_;
     Position end_;
     OutputSet wanted_;
-    std::vector<float> instances_, probabilities_, posterior_, attention_;
+    std::vector<float> instances_, probabilities_, posterior_, attention_, novelty_;
     std::vector<int64_t> offsets_, labels_;
-    std::vector<uint8_t> candidates_;
+    std::vector<uint8_t> candidates_, unfamiliar_;
 };
 
 }  // namespace mipl::triton

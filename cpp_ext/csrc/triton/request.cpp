@@ -94,7 +94,7 @@ std::vector<int64_t> read_offsets(const std::optional<Tensor>& given, int64_t in
     return offsets;
 }
 
-OutputSet read_wanted(RequestHandle* handle, bool has_candidates) {
+OutputSet read_wanted(RequestHandle* handle, bool has_candidates, bool has_novelty) {
     OutputSet wanted;
     uint32_t count;
     check(TRITONBACKEND_RequestOutputCount(handle, &count));
@@ -106,8 +106,13 @@ OutputSet read_wanted(RequestHandle* handle, bool has_candidates) {
         wanted.set(known - kOutputNames.begin());
     }
     // A request that names no output reaches us as one that names them all. It gets those that there are.
-    if (wanted.all()) return wanted.set(kPosterior, has_candidates);
+    if (wanted.all()) {
+        return wanted.set(kPosterior, has_candidates).set(kNovelty, has_novelty).set(kUnfamiliar, has_novelty);
+    }
     if (wanted[kPosterior] && !has_candidates) refuse("the output posterior needs the input candidates");
+    if ((wanted[kNovelty] || wanted[kUnfamiliar]) && !has_novelty) {
+        refuse("this model cannot give novelty: train and export it again");
+    }
     return wanted;
 }
 
@@ -132,7 +137,7 @@ Request::Request(RequestHandle* handle, const mipl_model* model) : handle(handle
         refuse("candidates must have shape [" + to_string(bag_count()) + ", " + to_string(mipl_class_count(model)) +
                "], bags by classes");
     }
-    wanted = read_wanted(handle, candidates.has_value());
+    wanted = read_wanted(handle, candidates.has_value(), mipl_has_novelty(model));
 }
 
 }  // namespace mipl::triton

@@ -14,8 +14,9 @@
 
 namespace mipl::triton {
 
-enum OutputIndex { kProbabilities, kLabels, kPosterior, kAttention, kOutputCount };
-constexpr std::array<const char*, kOutputCount> kOutputNames = {"probabilities", "labels", "posterior", "attention"};
+enum OutputIndex { kProbabilities, kLabels, kPosterior, kAttention, kNovelty, kUnfamiliar, kOutputCount };
+constexpr std::array<const char*, kOutputCount> kOutputNames = {"probabilities", "labels",  "posterior",
+                                                                "attention",     "novelty", "unfamiliar"};
 using OutputSet = std::bitset<kOutputCount>;
 
 // An input's bytes, where the server keeps them: in any number of pieces, at any alignment.

@@ -23,11 +23,14 @@ input [
   {{ name: "offsets", data_type: TYPE_INT64, dims: [-1], optional: true }},
   {{ name: "candidates", data_type: TYPE_BOOL, dims: [-1, {class_count}], optional: true }}
 ]
+# Keep all six. A request that names none gets each that it can have.
 output [
   {{ name: "probabilities", data_type: TYPE_FP32, dims: [-1, {class_count}] }},
   {{ name: "labels", data_type: TYPE_INT64, dims: [-1] }},
   {{ name: "posterior", data_type: TYPE_FP32, dims: [-1, {class_count}] }},
-  {{ name: "attention", data_type: TYPE_FP32, dims: [-1, -1] }}
+  {{ name: "attention", data_type: TYPE_FP32, dims: [-1, -1] }},
+  {{ name: "novelty", data_type: TYPE_FP32, dims: [-1] }},
+  {{ name: "unfamiliar", data_type: TYPE_BOOL, dims: [-1] }}
 ]
 
 # KIND_CPU, or KIND_GPU for `count` instances on each GPU, which needs `make triton MIPL_CUDA=ON`.
