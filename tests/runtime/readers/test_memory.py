@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 import pytest
 from scipy.io import savemat
+from scipy.io.matlab import MatlabObject
 
 from mipl_runtime import Bags, InputError, read_bags
 
@@ -102,6 +103,25 @@ def test_what_does_not_fit_is_refused_for_that():
     assert ["declares shape" in outcome for outcome in outcomes[:9]] == 9 * [True]
     assert max(peaks[:9]) < 20
     assert outcomes[9].startswith("t.csv.gz: does not fit in memory")
+
+
+@pytest.mark.slow
+def test_a_structs_fields_and_a_run_of_zeros_do_not_swell_a_mat_file():
+    struct_of_one = np.zeros((1, 1), [(f"f{number}", object) for number in range(3000)])
+    one, many = (struct.pack("<IIii", 5, 8, rows, 1) for rows in (1, 100_000))
+    for name, value in {"struct.mat": struct_of_one, "object.mat": MatlabObject(struct_of_one, "c")}.items():
+        savemat(name, {"data": value})
+        with pytest.raises(InputError, match="object or struct cannot be read"):
+            read_bags(name)
+        Path(name).write_bytes(Path(name).read_bytes().replace(one, many, 1))
+    cell = swollen_mat(None, compressed=False)
+    content = cell[136:176] + bytes(1 << 24)
+    packed = zlib.compress(struct.pack("<II", 14, len(content)) + content)
+    Path("zeros.mat").write_bytes(cell[:128] + struct.pack("<II", 15, len(packed)) + packed)
+
+    outcomes, peaks = read_capped(*({"path": f"{name}.mat"} for name in ("struct", "object", "zeros")))
+    assert ["declares shape" in outcome for outcome in outcomes] == 3 * [True]
+    assert max(peaks) < 100
 
 
 def test_a_table_larger_than_the_machine_is_refused_before_it_is_parsed(monkeypatch):
