@@ -2,9 +2,10 @@
 
 import io
 import warnings
+import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -46,6 +47,7 @@ from mipl_training._internal.steps import in_chunks
 CHECKPOINT_VERSION = 2
 
 _FORMAT = "promipl checkpoint"
+_FOLDER_FLAG = 0x10  # among the attributes of a part of a zip file
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,12 +159,28 @@ def load_checkpoint(path: StrPath) -> Checkpoint:
             content = None
         if not isinstance(content, dict) or content.get("format") != _FORMAT:
             raise InputError("is cut off, or is not a checkpoint that mipl-train wrote")
+        if not _is_intact(file):
+            raise InputError("is damaged: it does not match its checksums")
         if content.get("version") not in range(1, CHECKPOINT_VERSION + 1):
             raise InputError(f"has checkpoint version {content.get('version')}, which needs a newer promipl")
         try:
             return _from_content(_upgraded(content) if content["version"] == 1 else content)
         except (KeyError, TypeError, AttributeError, RuntimeError) as error:
             raise InputError(f"is damaged, or from a newer promipl ({first_line(error)})") from None
+
+
+def _is_intact(file: BinaryIO) -> bool:
+    """Torch writes a checksum for each part of its archive, but reads a part without looking at it."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            for part in archive.infolist():
+                if part.external_attr & _FOLDER_FLAG:  # torch would leave its tensor unfilled
+                    return False
+                if part.CRC:  # a program can tell torch to write none
+                    archive.read(part)
+    except Exception:  # zipfile reports damage with many unrelated types
+        return False
+    return True
 
 
 def _from_content(content: dict[str, Any]) -> Checkpoint:
