@@ -79,7 +79,8 @@ def test_a_stopped_mipl_infer_keeps_the_old_output(
     assert (list(tmp_path.rglob(".*")), "Traceback" in finished.stderr) == ([], False)
 
 
-def test_a_stopped_mipl_eval_ends_its_workers(tmp_path):
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_a_stopped_mipl_eval_ends_its_workers(tmp_path, number, code):
     make_bags(40).save(tmp_path / "bags.npz")
     program = f"import torch; torch.set_num_threads(2); from {COMMANDS['mipl-eval']} import main; main()"
     methods = ["--method", "proden-mean:epochs=1", "--method", "proden-mean:epochs=10000000"]
@@ -91,8 +92,8 @@ def test_a_stopped_mipl_eval_ends_its_workers(tmp_path):
             wait_for(lambda: any(tmp_path.glob("results/splits/*.json")))
             workers = children(process.pid)
             assert len(workers) >= 2
-            process.terminate()
-            assert process.wait() == 143
+            process.send_signal(number)
+            assert process.wait() == code
             wait_for(lambda: not any(map(alive, workers)))
         except BaseException:
             os.killpg(process.pid, signal.SIGKILL)

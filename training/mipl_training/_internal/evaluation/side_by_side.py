@@ -1,8 +1,12 @@
 """Training several models at once: on streams of one GPU, or in a process for each CPU core."""
 
+import os
+import threading
+import time
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from warnings import catch_warnings, filterwarnings
@@ -57,12 +61,14 @@ def run_jobs(
         return
     # A step is mostly Python and small operations, which a second thread barely helps and a second process does.
     workers = max(1, min(len(jobs), torch.get_num_threads()))
+    command = os.getpid()
     # joblib writes each large array to a temporary file once, which all the workers then map.
     parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
+    tasks = (joblib.delayed(_on_one_thread)(job, command) for job in numbered)
     try:
         with catch_warnings():
             filterwarnings("ignore", module="joblib")  # about the jobs that a stop cancels
-            with closing(parallel(joblib.delayed(_on_one_thread)(job) for job in numbered)) as finished:
+            with closing(parallel(tasks)) as finished:
                 for outcomes in finished:
                     yield from outcomes
     except BrokenExecutor:
@@ -72,8 +78,10 @@ def run_jobs(
         ) from None
 
 
-def _on_one_thread(job: tuple[int, Job]) -> list[Outcome | Failure]:
+def _on_one_thread(job: tuple[int, Job], command: int) -> list[Outcome | Failure]:
     """One thread however many jobs are left, so that a resumed evaluation sums in the same order."""
+    if os.getpid() != command:
+        _end_with(command)
     keep_freed_memory()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -81,6 +89,18 @@ def _on_one_thread(job: tuple[int, Job]) -> list[Outcome | Failure]:
         return interleave([job], torch.device("cpu"))
     finally:
         torch.set_num_threads(threads)
+
+
+@cache
+def _end_with(parent: int) -> None:
+    """A command that is killed outright, as for lack of memory, cannot stop its workers."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 class _Running:
