@@ -260,3 +260,10 @@ def test_any_table_gives_sound_bags_or_a_clear_error():
                 assert "\n" not in message
 
     check()
+
+
+def test_a_class_named_like_a_list_is_not_parted_in_silence():
+    classes = ["a", "a;b", "b"]
+    with pytest.warns(UserWarning, match=r"though a class has that name: 'a;b'"):
+        bags = with_sheet("id,candidates\n007,a;b\n7,['a;b']\nNA,a\né,b\n", classes=classes)
+    assert sets_of(bags) == [["a", "b"], ["a;b"], ["a"], ["b"]]

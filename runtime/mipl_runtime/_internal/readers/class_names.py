@@ -114,6 +114,9 @@ class Vocabulary:
         if self._map is None:
             remedy = "if one is a single name, declare it with --class-map; part real lists by ;"
             warn_of(source, "cells that are read as lists", list(self._unsure_lists), remedy)
+            parted = sorted(name for name in self._known if self._read.get(name, [name]) != [name])
+            remedy = "for the class itself, write it in brackets and quotes, as ['a;b']"
+            warn_of(source, "cells that are read as lists, though a class has that name", parted, remedy)
             doubtful = sorted(set(_doubtful(classes)) - set(settled))
             remedy = "say what each means with --class-map"
             warn_of(source, "classes that look like hedges, blanks or second spellings", doubtful, remedy)
