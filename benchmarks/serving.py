@@ -159,9 +159,9 @@ def _serving_in_triton(repository: Path, device: str) -> Iterator[_Server]:
     if device == "cuda":
         config = repository / "design-fp32" / "config.pbtxt"
         config.write_text(config.read_text().replace("kind: KIND_CPU", "kind: KIND_GPU, gpus: [0]"))
-    with serving_triton.running_triton(
-        repository, serving_triton.BUILD / "backends", OMP_NUM_THREADS="1"
-    ) as triton:
+    threads = f"--http-thread-count={min(8, len(os.sched_getaffinity(0)))}"  # by default 8, on any machine
+    backends = serving_triton.BUILD / "backends"
+    with serving_triton.running_triton(repository, backends, threads, OMP_NUM_THREADS="1") as triton:
         yield _Server(triton.process.pid, triton.http_port)
 
 

@@ -43,7 +43,7 @@ def running_triton(repository: Path, backends: Path, *options: str, **variables:
         process = subprocess.Popen(command, stdout=file, stderr=file, env=os.environ | variables | _NO_CLOUD)
     try:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while b"Started HTTPService" not in log.read_bytes():
+        while not _is_open(http_port):  # the last that it opens
             if process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"Triton did not start:\n{log.read_text()}")
             time.sleep(0.02)
@@ -51,3 +51,8 @@ def running_triton(repository: Path, backends: Path, *options: str, **variables:
     finally:
         process.kill()  # asked politely, it takes seconds
         process.wait()
+
+
+def _is_open(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -66,7 +66,7 @@ def test_options_that_do_not_fit(command, checkpoint, arguments, cause):
 
 def test_a_folder_of_other_files_is_refused(command, checkpoint):
     assert (
-        "model.pt: cannot be made a folder"
+        "model.pt/model: cannot be made a folder"
         in command("mipl-export", "model.pt", "--triton", "model.pt").refusal()
     )
     Path("models/model/notes").mkdir(parents=True)

@@ -239,8 +239,6 @@ def test_concurrent_requests_are_batched_and_a_bad_one_fails_alone(served, over_
     assert counts.inference_stats.fail.count >= len(bad) - 2  # Triton refuses two itself
     assert counts.inference_stats.compute_infer.ns > 0
     assert sum(calls.batch_size * calls.compute_infer.count for calls in counts.batch_stats) == good
-        [(c.batch_size, c.compute_infer.count) for c in counts.batch_stats], counts.inference_stats.fail.count
-    )
     assert counts.execution_count < good
 
 
@@ -282,6 +280,14 @@ def test_a_new_version_and_more_instances_load_under_traffic_and_no_request_is_l
     for client in clients:
         for version, bag, probabilities in client.result():
             assert_array_equal(probabilities, expected[version][bag])
+
+
+def test_a_new_model_loads_although_the_server_saw_its_folder_empty(served, flat, over_grpc):
+    (folder := served.repository / "late").mkdir()
+    wait_for(lambda: "'late'" in served.triton.log.read_text())
+    add_version(folder, flat())
+    wait_for(lambda: over_grpc.connection.is_model_ready("late"))
+    assert over_grpc.connection.is_server_ready()
 
 
 @pytest.mark.parametrize(

@@ -45,20 +45,20 @@ parameters {{ key: "signature" value {{ string_value: "{signature}" }} }}
 def add_version(folder: Path, model: ModelFile) -> Path:
     """The new version's file. A server that polls meanwhile finds all of it or none, and so does another export."""
     content = model.to_bytes()
-    make_folder(folder.parent)
-    kind = "KIND_GPU" if model.precision == "fp16" else "KIND_CPU"
-    if _publish(folder, {_CONFIG: _config(model, kind).encode(), f"1/{_MODEL}": content}):
+    # Triton would take a draft of this folder for another model, so it is filled in place.
+    names = [path.name for path in make_folder(folder).iterdir() if not path.name.startswith(".")]
+    if not names:
+        kind = "KIND_GPU" if model.precision == "fp16" else "KIND_CPU"
+        write_file(folder / _CONFIG, _config(model, kind).encode())
         say(f"wrote {folder / _CONFIG} ({kind})")
-        return folder / "1" / _MODEL
-
     with open_input(folder / _CONFIG) as config:
         if f'"{_signature(model)}"'.encode() not in config.read():
             raise InputError(
                 f"{folder}: holds a model with another width or other classes, which its clients rely on: "
                 "give this one another name with --output"
             )
-    version = 1 + max((int(path.name) for path in folder.iterdir() if path.name.isdecimal()), default=0)
-    while not _publish(folder / str(version), {_MODEL: content}):
+    version = 1 + max((int(name) for name in names if name.isdecimal()), default=0)
+    while not _publish(folder / str(version), content):
         version += 1
     return folder / str(version) / _MODEL
 
@@ -78,24 +78,16 @@ def _signature(model: ModelFile) -> str:
     return f"{model.architecture.width} features, classes {checksum:08x}"
 
 
-def _publish(folder: Path, files: dict[str, bytes]) -> bool:
-    """Make `folder` with its `files` in one step. False if there is such a folder, and it is not empty."""
-    if _is_taken(folder):
-        return False
-    draft = folder.with_name(f".{os.urandom(4).hex()}.tmp")
+def _publish(version: Path, content: bytes) -> bool:
+    """Make the folder of a `version`, with its file, in one step. False if another export has just made it."""
+    draft = make_folder(version.with_name(f".{os.urandom(4).hex()}.tmp"))
     try:
-        for name, content in files.items():
-            make_folder((draft / name).parent)
-            write_file(draft / name, content)
-        draft.rename(folder)
+        write_file(draft / _MODEL, content)
+        draft.rename(version)
     except OSError as error:
-        if _is_taken(folder):
+        if version.exists():
             return False
-        raise InputError(f"{folder}: cannot be made a folder: {error.strerror}") from None
+        raise InputError(f"{version}: cannot be made a folder: {error.strerror}") from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return True
-
-
-def _is_taken(folder: Path) -> bool:
-    return folder.is_dir() and any(folder.iterdir())
