@@ -153,7 +153,22 @@ def test_sound_classes_raise_no_doubt(names):
 
 
 @pytest.mark.parametrize(
-    "name", ["stroma?", "stroma vs fat", "favor stroma", "Unknown", "stromas", "sttroma", "stroma & fat"]
+    "name",
+    [
+        *("stroma?", "stroma vs fat", "favor stroma", "suspicious for fat", "r/o fat", "~fat", "fat (80%)"),
+        *(
+            "stroma & fat",
+            "stroma to fat",
+            "stromas",
+            "sttroma",
+            "Unknown",
+            "None",
+            "ND",
+            "x",
+            "no consensus",
+            "-99",
+        ),
+    ],
 )
 def test_doubtful_classes_are_quoted(name):
     assert repr(name) in read_aloud("f", labels=diagnoses("stroma", "fat", name))[1]
@@ -161,7 +176,19 @@ def test_doubtful_classes_are_quoted(name):
 
 @pytest.mark.parametrize(
     "mark",
-    ["--", "'--", "\u2014", "[Not Available]", "[Unknown]", "not reported", "n.a.", "<NA>", "#REF!", "a;--"],
+    [
+        "--",
+        "'--",
+        "\u2014",
+        "[Not Available]",
+        "[Unknown]",
+        "not reported",
+        "n.a.",
+        "<NA>",
+        "#REF!",
+        "(n/a)",
+        "a;--",
+    ],
 )
 def test_a_mark_for_nothing_is_no_class(mark):
     with pytest.raises(InputError, match=r"row 4: .* looks like a blank.*--class-map"):
@@ -357,6 +384,34 @@ def test_a_missing_or_late_header_is_named(text, cause):
         read_bags("f", labels=sheet(text))
 
 
+def test_a_title_above_the_header_is_named_and_left_out():
+    rows = [["Readings of 2026"], [], ["id", "label"], *PLAIN.items()]
+    for labels in (workbook(main=rows), sheet("Readings of 2026, / id,label / s1,a / s2,b / s3,a")):
+        bags, said = read_aloud("f", labels=labels)
+        assert (sets_of(bags), "taken as a title: 'Readings of 2026'" in said) == (PLAIN, True)
+
+
+def test_a_formula_that_was_never_calculated_is_named():
+    labels = workbook(main=[["id", "label"], ["s1", "a"], ["s2", "b"], ["s3", "=B2"]])
+    assert "formulas with no result, which are read as empty: 'main!B4'" in read_aloud("f", labels=labels)[1]
+
+
+def test_a_reader_who_read_nothing_is_named():
+    labels = sheet("id,A,B / s1,a, / s2,b, / s3,a,")
+    assert "columns that are empty: 'B'" in read_aloud("f", labels=labels, label_column=["A", "B"])[1]
+
+
+@pytest.mark.parametrize("mark", ["ditto", "Same", "missing"])
+def test_a_mark_for_another_row_is_no_patient(mark):
+    with pytest.raises(InputError, match=f"group {mark!r} looks like a blank"):
+        read_bags("f", labels=sheet(f"id,label,patient / s1,a,P1 / s2,b,{mark} / s3,a,P2"))
+
+
+def test_a_comma_before_a_number_may_lie_within_a_name():
+    with pytest.raises(InputError, match="could be one class, or a list of 2"):
+        read_bags("f", labels=diagnoses("glioma, 2", "glioma, 3", "normal"))
+
+
 def test_a_model_needs_no_candidates_from_a_sheet():
     bags = read_bags(
         "f", labels=sheet("id,final / s1,b / s2, / s3,a"), truth_column="final", classes=["b", "a"]
@@ -406,3 +461,33 @@ def test_a_long_table_takes_the_options_of_a_sheet():
 def test_a_row_of_totals_is_no_bag():
     with pytest.raises(InputError, match="row 4, 'Total', looks like a summary"):
         read_bags(sheet("id,f / x,1 / y,2 / Total,3", "t.csv"), bag_column="id")
+
+
+def table_with(header, cells_of):
+    """Eight bags of two instances, whose classes are a, b, c, a and so on."""
+    rows = [
+        f"bag{bag},{'abc'[bag % 3]},{bag + row / 4},{cells_of(bag, row)}"
+        for bag in range(8)
+        for row in (1, 2)
+    ]
+    return sheet(" / ".join([f"id,label,f,{header}", *rows]), "t.csv")
+
+
+@pytest.mark.parametrize(
+    ("header", "cells_of", "warning"),
+    [
+        ("code", lambda bag, _: 10 + bag % 3, "features that give the answer away: 'code'"),
+        ("is_first", lambda bag, _: 2 * (bag % 3 == 0), "features that give the answer away: 'is_first'"),
+        ("x,y", lambda bag, row: f"{224 * bag},{224 * row}", "features that look like coordinates: 'x', 'y'"),
+    ],
+)
+def test_features_that_describe_the_bag_or_the_tile_are_named(header, cells_of, warning):
+    assert warning in read_aloud(table_with(header, cells_of), bag_column="id")[1]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells_of"),
+    [("age", lambda bag, _: 40 + bag // 2), ("x,y", lambda bag, row: f"{bag / 3},{row}")],
+)
+def test_true_features_raise_no_doubt(header, cells_of):
+    assert read_aloud(table_with(header, cells_of), bag_column="id")[1] == ""

@@ -142,7 +142,8 @@ def test_long_tables_give_the_same_bags(name, content, column):
 
 def test_a_long_table_may_carry_labels_groups_and_coords():
     table = "bag,coord_x,f,coord_y,patient,kind,note\nb,0,1,9,p,01,x\na,1,2,8,q,1,y\nb,2,3,7,p,01,z\n"
-    bags = read_bags(write("t.csv", table), bag_column="bag", label_column="kind", exclude=["note"])
+    with pytest.warns(UserWarning, match="second spellings: '01', '1'"):
+        bags = read_bags(write("t.csv", table), bag_column="bag", label_column="kind", exclude=["note"])
     assert (bags.instances.tolist(), bags.coords.tolist()) == ([[1], [3], [2]], [[0, 9], [2, 7], [1, 8]])
     assert (sets_of(bags), bags.labels.tolist(), bags.groups.tolist()) == (
         [["01"], ["1"]],

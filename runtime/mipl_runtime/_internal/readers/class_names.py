@@ -3,36 +3,19 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from mipl_runtime._internal.bags import check_spelling, quoted
 from mipl_runtime._internal.base import InputError, naming
+from mipl_runtime._internal.readers.doubtful_names import doubtful, fold, looks_blank
 from mipl_runtime._internal.readers.names import plain, warn_of
 from mipl_runtime._internal.readers.tables import read_columns
 
-# What people and programs write for nothing. A leading apostrophe is how a spreadsheet is told to keep text.
-_BLANK = re.compile(
-    r"'?([-\u2010-\u2015\u2212?._*/\s]+|n\s?[./]?\s?a\.?|<na>|nan|nat|null|\\n|#n/a|#[a-z/0]+[!?]"
-    r"|[\[(]?not[ _](available|applicable|reported|evaluated|recorded|provided|assessed)[\])]?"
-    r"|\[(not [\w ]+|unknown|discrepancy|pending|missing|blank)\]|\((blank|empty|missing)\))",
-    re.IGNORECASE,
-)
-_UNSURE = re.compile(
-    r"\?|^\d{4}-\d\d-\d\d 00:00:00$"  # a spreadsheet takes the hedge 1/2 for a date
-    r"|\b(unsure|not sure|uncertain|unclear|unknown|unk|undetermined|indeterminate|equivocal|inconclusive"
-    r"|missing|pending|tbd|maybe|perhaps|possibl[ey]|probabl[ey]|likely|favou?r|cannot|can't|don't know)\b",
-    re.IGNORECASE,
-)
-_BETWEEN = re.compile(r"\s*(?:[/,+&]|\b(?:or|and|vs\.?|versus)(?=\s))\s*", re.IGNORECASE)
 _SEPARATOR = "[;|]"
 _QUALIFIERS = ("nos", "nec", "not otherwise specified")  # follow a comma within a diagnosis
 _CLASS_HEADERS = ("class", "classes", "classname")
-
-
-def looks_blank(cell: str) -> bool:
-    return _BLANK.fullmatch(cell) is not None
 
 
 @dataclass(frozen=True)
@@ -44,7 +27,7 @@ class ClassMap:
     meanings: dict[str, list[str]]  # by folded spelling
 
     def get(self, text: str) -> list[str] | None:
-        return self.meanings.get(_fold(text))
+        return self.meanings.get(fold(text))
 
 
 def read_class_map(path: Path) -> ClassMap:
@@ -60,7 +43,7 @@ def read_class_map(path: Path) -> ClassMap:
         meanings: dict[str, list[str]] = {}
         for written, meant in zip(columns[first], columns[last], strict=True):
             named = [] if looks_blank(meant) and written != meant else _parts(meant, _SEPARATOR)
-            earlier = meanings.setdefault(_fold(written or meant), named)
+            earlier = meanings.setdefault(fold(written or meant), named)
             if set(earlier) != set(named):
                 raise InputError(f"has {written!r} twice: give it one row, with its classes parted by ;")
         classes = sorted({name for named in meanings.values() for name in named})
@@ -68,7 +51,7 @@ def read_class_map(path: Path) -> ClassMap:
         for name in classes:
             if "," in name and set(_parts(name, ",")) <= set(classes):
                 raise InputError(f"{name!r} looks like several classes: part them by ;")
-    return ClassMap(path, classes, {_fold(name): [name] for name in classes} | meanings)
+    return ClassMap(path, classes, {fold(name): [name] for name in classes} | meanings)
 
 
 class Vocabulary:
@@ -117,9 +100,9 @@ class Vocabulary:
             parted = sorted(name for name in self._known if self._read.get(name, [name]) != [name])
             remedy = "for the class itself, write it in brackets and quotes, as ['a;b']"
             warn_of(source, "cells that are read as lists, though a class has that name", parted, remedy)
-            doubtful = sorted(set(_doubtful(classes)) - set(settled))
+            unsettled = sorted(doubtful(classes) - set(settled))
             remedy = "say what each means with --class-map"
-            warn_of(source, "classes that look like hedges, blanks or second spellings", doubtful, remedy)
+            warn_of(source, "classes that look like hedges, blanks or second spellings", unsettled, remedy)
 
     def _declared(self, cell: str, class_map: ClassMap) -> list[str]:
         if (named := self._looked_up(cell, class_map)) is None:
@@ -156,8 +139,8 @@ class Vocabulary:
 
     def _check_list(self, cell: str, parts: list[str]) -> None:
         """A comma parts a list if what follows it is a class elsewhere too. Else it may lie within a name."""
-        trailing = [part for part in parts[1:] if part not in self._leading and not part.isdecimal()]
-        if not trailing:
+        trailing = [part for part in parts[1:] if part not in self._leading]
+        if not trailing or all(part.isdecimal() for part in parts):
             return
         is_qualified = any(part.casefold() in _QUALIFIERS for part in trailing)
         if is_qualified or (", " in cell and not self._has_lists):
@@ -195,31 +178,6 @@ def check_classes(names: Collection[str]) -> None:
             )
 
 
-def _doubtful(classes: Collection[str]) -> Iterator[str]:
-    folded = set(map(_fold, classes))
-    alike: dict[str, set[str]] = defaultdict(set)
-    for name in classes:
-        parts = _BETWEEN.split(_fold(name))
-        joins_classes = len(parts) > 1 and sum(part in folded for part in parts) >= (2 if "," in name else 1)
-        if joins_classes or _UNSURE.search(name) or re.search(r"\s(or|vs\.?)\s", name):
-            yield name
-        for slip in _slips(_fold(name)):
-            alike[slip].add(name)
-    for names in alike.values():
-        if len(names) > 1:
-            yield from names
-
-
-def _slips(name: str) -> Iterator[str]:
-    """Two names that share one of these are a letter apart. Short words and last letters tell grades apart."""
-    yield re.sub(r"(?<=\w{4})s$|(?<=\w)[\s_-]+(?=\w)", "", name)
-    yield name
-    for word in re.finditer(r"[^\W\d_]{5,30}", name[:200]):
-        for index in range(word.start(), word.end() - 1):
-            if not re.fullmatch("[ivx]+", name[index : word.end()]):
-                yield name[:index] + name[index + 1 :]
-
-
 def _split_at_commas(text: str, whole: Collection[str], *, folded: bool) -> list[str]:
     """But not within any of the `whole` names, of which the longest is taken."""
     pieces, parts, start = text.split(","), [], 0
@@ -227,7 +185,7 @@ def _split_at_commas(text: str, whole: Collection[str], *, folded: bool) -> list
         stop = start + 1
         for further in range(start + 2, min(start + 8, len(pieces)) + 1):
             joined = ",".join(pieces[start:further]).strip()
-            if (_fold(joined) if folded else joined) in whole:
+            if (fold(joined) if folded else joined) in whole:
                 stop = further
         parts.append(",".join(pieces[start:stop]).strip())
         start = stop
@@ -248,7 +206,3 @@ def _is_bracketed(cell: str) -> bool:
 
 def _parts(cell: str, separator: str) -> list[str]:
     return [name for part in re.split(separator, cell) if (name := part.strip())]
-
-
-def _fold(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

@@ -52,8 +52,8 @@ class _LongTable:
 
 def read_long_table(
     path: Path, reading: Reading, classes: Sequence[str] | None, split: PublishedSplit | None
-) -> tuple[Bags, list[Sheet]]:
-    """The bags, and what the table itself and then any sheets say of them."""
+) -> tuple[Bags, list[Sheet], list[str]]:
+    """The bags, what the table itself and then any sheets say of them, and its features' names if it has any."""
     named = named_columns(reading, split)
     open_input(path).close()
     with naming(path):
@@ -98,7 +98,7 @@ def read_long_table(
             )
     if about.columns:
         sheets.insert(0, gather(str(path), about, found, table.ids, reading, classes, class_map))
-    return bags, sheets
+    return bags, sheets, names if table.has_header else []
 
 
 def read_table_folder(folder: Path, paths: Sequence[Path], exclude: Sequence[str]) -> Found:

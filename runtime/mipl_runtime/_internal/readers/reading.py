@@ -10,6 +10,7 @@ import numpy as np
 
 from mipl_runtime._internal.bags import FEATURE_SUFFIXES, Bags, check_each_bag, naming_bags
 from mipl_runtime._internal.base import InputError, StrPath, naming, open_input
+from mipl_runtime._internal.readers.false_features import check_table_features
 from mipl_runtime._internal.readers.folder import read_feature_files
 from mipl_runtime._internal.readers.images import holds_images
 from mipl_runtime._internal.readers.labelling import Sheet, label_bags
@@ -118,10 +119,11 @@ def _find(
     split: PublishedSplit | None,
 ) -> tuple[Found, list[Sheet]]:
     problems: Problems = {}
+    feature_names: list[str] = []
     if _is_table(paths[0]):
         from mipl_runtime._internal.readers.long_table import read_long_table
 
-        bags, sheets = read_long_table(paths[0], reading, classes, split)
+        bags, sheets, feature_names = read_long_table(paths[0], reading, classes, split)
     else:
         if reading.labels and reading.bag_column and not reading.id_column:
             reading = replace(reading, id_column=reading.bag_column, bag_column=None)
@@ -139,6 +141,8 @@ def _find(
             sheets.append(read_sheet(reading, bags.ids.tolist(), classes, split=split, own=bags))
 
     bags = label_bags(bags, sheets, reading.bag_by)
+    if feature_names:
+        check_table_features(name, bags, feature_names)
     if problems and not reading.skip_bad:
         for slide in (bags.slides or bags).ids.tolist():
             if slide in problems:

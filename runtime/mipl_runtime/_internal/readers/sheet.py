@@ -8,13 +8,8 @@ from collections.abc import Collection, Sequence
 
 from mipl_runtime._internal.bags import Bags, check_spelling
 from mipl_runtime._internal.base import InputError, naming
-from mipl_runtime._internal.readers.class_names import (
-    ClassMap,
-    Vocabulary,
-    check_classes,
-    looks_blank,
-    read_class_map,
-)
+from mipl_runtime._internal.readers.class_names import ClassMap, Vocabulary, check_classes, read_class_map
+from mipl_runtime._internal.readers.doubtful_names import looks_blank
 from mipl_runtime._internal.readers.joining import Rows, join_sheets
 from mipl_runtime._internal.readers.labelling import NO_NAME, Entry, Sheet
 from mipl_runtime._internal.readers.matching import Matcher
@@ -25,6 +20,7 @@ from mipl_runtime._internal.readers.split_sheet import LISTED, read_split_sheet,
 from mipl_runtime._internal.readers.tables import SIDE, read_columns
 
 _TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}")
+_NO_GROUP = ("unknown", "none", "missing", "ditto", "same", "as above", "\u3003")
 _WITH_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _WITH_EXPONENT = re.compile(r"\d(\.\d+)?[eE]\+\d+")
 
@@ -49,7 +45,7 @@ def read_sheet(
     The bags may have labels of their `own`. Columns that were found `elsewhere` need not be here too.
     """
     matcher = Matcher(ids)
-    tables = [read_columns(path) for path in reading.labels]
+    tables = [read_columns(path, may_have_title=True) for path in reading.labels]
     named = named_columns(reading, split)
     if split and split.sheet:
         tables.append(read_split_sheet(split.sheet, matcher, with_labels=bool(tables), is_test=split.is_test))
@@ -76,7 +72,7 @@ def read_sheet(
                 header = [column for column in rows.columns if column != SIDE][:12]
                 raise InputError(
                     "needs a column named candidates or label, or one of 0 and 1 for each class: "
-                    f"name yours with --label-column; it has {header}"
+                    f"name yours with --label-column, or the classes with --class-map; it has {header}"
                 )
     own_classes = () if own is None else own.class_names()
     if (
@@ -184,7 +180,7 @@ def _same(bag: str, column: str, earlier: str | None, value: str | None) -> str 
 
 
 def _group_in(cell: str) -> str:
-    if looks_blank(cell) or cell.casefold() == "unknown":
+    if looks_blank(cell) or cell.casefold() in _NO_GROUP:
         raise InputError(f"group {cell!r} looks like a blank: give every bag its group, or one of its own")
     if _WITH_EXPONENT.fullmatch(cell):
         raise InputError(f"group {cell!r} may have lost digits to a spreadsheet: save the column as text")
@@ -236,6 +232,8 @@ def _warn_of_unused(name: str, rows: Rows, roles: Roles, classes: set[str]) -> N
         cells = [cell for cell in rows.columns[column] if cell]
         return 2 * sum(cell in classes and not cell.isdecimal() for cell in cells) > len(cells)
 
+    relied_on = dict.fromkeys(filter(None, (*roles.opinions, roles.truth, roles.group)))
+    warn_of(name, "columns that are empty", [column for column in relied_on if not any(rows.columns[column])])
     readings = [column for column in roles.unused if names_classes(column)]
     remedy = "to use them, give --label-column for each reader, or --truth-column"
     warn_of(name, "columns that name classes, but are not used", readings, remedy)

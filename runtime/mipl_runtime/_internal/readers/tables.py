@@ -124,7 +124,7 @@ def read_text_table(path: Path) -> Table:
     return with_header(cells.iloc[1:], list(cells.iloc[0]))
 
 
-def read_columns(path: Path, *, may_be_one_row: bool = False) -> TextTable:
+def read_columns(path: Path, *, may_be_one_row: bool = False, may_have_title: bool = False) -> TextTable:
     """A sheet: a CSV file, or a workbook's worksheet."""
     file, worksheet = file_and_worksheet(path)
     open_input(file).close()
@@ -135,6 +135,8 @@ def read_columns(path: Path, *, may_be_one_row: bool = False) -> TextTable:
             cells = _read_worksheet(file, worksheet)
         else:
             cells = _without_gaps(as_text(read_cells(file, dtype=str)))
+        if may_have_title:
+            cells = _without_title(path, cells)
         if len(cells) < (1 if may_be_one_row else 2):
             raise InputError("has no rows under its header")
         header = list(cells.iloc[0])
@@ -157,6 +159,19 @@ def _read_worksheet(path: Path, wanted: str | None) -> Table:
     remedy = f"{first!r} is read; name any of them as {path.name}:NAME"
     warn_of(path, "worksheets that are not used", others, remedy)
     return sheets[first]
+
+
+def _without_title(path: Path, cells: Table) -> Table:
+    """Rows with a single text, above one that names every column."""
+    texts = [set(row) - {""} for row in cells.iloc[:_LEADING_ROWS].to_numpy().tolist()]
+    count = next((index for index, row in enumerate(texts) if len(row) > 1), 0)
+    if not count or "" not in list(cells.iloc[0, 1:]):
+        return cells
+    rest = _without_gaps(cells.iloc[count:])
+    if "" in list(rest.iloc[0]):
+        return cells
+    warn_of(path, "rows above the header that are taken as a title", [row.pop() for row in texts[:count]])
+    return rest
 
 
 def _without_gaps(cells: Table) -> Table:

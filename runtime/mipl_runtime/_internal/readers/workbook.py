@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 from mipl_runtime._internal.base import InputError, check_limit, first_line, needing
+from mipl_runtime._internal.readers.names import warn_of
 
 with needing("cohort"):
     import pandas
@@ -14,6 +15,9 @@ with needing("cohort"):
 _MOST_BYTES = 1 << 30  # once inflated
 _MOST_CELLS = 50_000_000  # from A1 to the farthest cell with a value
 _FILLED_CELL = re.compile(r'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>/]*>')
+_UNCALCULATED = re.compile(
+    r'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f\b[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
+)
 _MERGED_RANGE = re.compile(r'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 
@@ -27,16 +31,23 @@ def read_worksheets(path: Path) -> dict[str, pandas.DataFrame]:
                 warnings.catch_warnings(action="ignore"),
                 pandas.ExcelFile(path, engine="openpyxl") as workbook,
             ):
-                return {str(name): _read(workbook, str(name), archive) for name in workbook.sheet_names}
+                worksheets = {str(name): _read(workbook, str(name), archive) for name in workbook.sheet_names}
     except (InputError, MemoryError):
         raise
     except Exception as error:  # the zip, the XML and openpyxl each fail in their own way
         raise InputError(
             f"is empty, cut off, locked or not an .xlsx workbook ({first_line(error)})"
         ) from None
+    formulas = [f"{name}!{cell}" for name, (_, uncalculated) in worksheets.items() for cell in uncalculated]
+    remedy = "open the workbook in a spreadsheet and save it"
+    warn_of(path, "formulas with no result, which are read as empty", formulas, remedy)
+    return {name: cells for name, (cells, _) in worksheets.items()}
 
 
-def _read(workbook: pandas.ExcelFile, name: str, archive: zipfile.ZipFile) -> pandas.DataFrame:
+def _read(
+    workbook: pandas.ExcelFile, name: str, archive: zipfile.ZipFile
+) -> tuple[pandas.DataFrame, list[str]]:
+    """The cells, and those among them whose formula a program wrote without its result."""
     # Pandas tells neither how far the cells reach before it pads them all, nor which are merged.
     source = archive.read(workbook.book[name]._worksheet_path).decode(errors="replace")
     rows = columns = 0
@@ -52,4 +63,5 @@ def _read(workbook: pandas.ExcelFile, name: str, archive: zipfile.ZipFile) -> pa
         left, top, right, bottom = (int(bound or 0) for bound in range_boundaries(merged))
         if header < top <= cells.shape[0] and left <= cells.shape[1]:
             values[top - 1 : bottom, left - 1 : right] = values[top - 1, left - 1]
-    return pandas.DataFrame(values, index=range(1, len(values) + 1), dtype=object)
+    table = pandas.DataFrame(values, index=range(1, len(values) + 1), dtype=object)
+    return table, _UNCALCULATED.findall(source)
