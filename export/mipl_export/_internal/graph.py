@@ -25,7 +25,7 @@ from mipl_runtime._internal.model import (
 )
 
 _FLOAT, _HALF, _INT32 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.INT32
-_MASKED = -1e30
+_MASKED = np.finfo(np.float32).min  # anything higher would outweigh the scores or logits of some wild bag
 
 
 def build_graph(
@@ -132,10 +132,14 @@ def _attend(node: Builder, architecture: Architecture, scores: str) -> str:
         size = node("ReduceSum", mask, last)
         # Measured from the bag's first score, equal scores are exactly zero however long the sum.
         scores = node("Mul", node("Sub", scores, node("Gather", scores, node.integers(0), axis=2)), mask)
+        # In this unit, neither their sum nor their squares can overflow.
+        unit = node("Max", node("ReduceMax", node("Abs", scores), last), one)
+        scores = node("Div", scores, unit)
         scores = node("Mul", node("Sub", scores, node("Div", node("ReduceSum", scores, last), size)), mask)
         squares = node("ReduceSum", node("Mul", scores, scores), last)
         variance = node("Div", squares, node("Max", node("Sub", size, one), one))
-        divisor = node("Mul", node("Sqrt", node("Add", variance, node.constant(VARIANCE_FLOOR))), divisor)
+        floor = node("Div", node.constant(VARIANCE_FLOOR), node("Mul", unit, unit))
+        divisor = node("Mul", node("Sqrt", node("Add", variance, floor)), divisor)
     return node(
         "Softmax", node("Where", present, node("Div", scores, divisor), node.constant(_MASKED)), axis=2
     )
