@@ -21,7 +21,12 @@ from typing import NamedTuple
 CHECKOUT = Path(__file__).parents[1]
 TOTAL_SECONDS = 520
 _PYTHON = shlex.quote(sys.executable)
-_STEPPED_DOWN = re.compile(r"pass(ed|ing) over", re.IGNORECASE)
+# How the commands, export and the doctor say so. TensorRT need not be installed.
+_STEPPED_DOWN = re.compile(
+    r"pass(ed|ing) over|^warning: .*( on cuda|no engine)|^\w+ +cuda +no +(?! |TensorRT is not installed)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_LAST_WORDS_SECONDS = 3
 
 
 class Stage(NamedTuple):
@@ -36,8 +41,23 @@ class Outcome(NamedTuple):
     output: str
 
 
+def _commands(data: str) -> str:
+    return (
+        f'cd "$SCRATCH" && mipl-train {data} --device cuda && mipl-export model.pt '
+        "&& mipl-infer bags.npz --device cuda -o answers.csv"
+    )
+
+
 def _gpu_tests(arguments: str) -> str:
-    return f"{_PYTHON} -m pytest -q -p no:cacheprovider --tb=short -m gpu --require-gpu {arguments}"
+    """A file that lacks one of its libraries must not stop the others."""
+    options = "-q -p no:cacheprovider --tb=short --continue-on-collection-errors -m gpu --require-gpu"
+    return f"{_PYTHON} -m pytest {options} {arguments}"
+
+
+def _files_with_gpu_tests(*folders: str) -> str:
+    """The rest would only take time to import, and need libraries that a server may not have."""
+    files = (path for folder in folders for path in sorted((CHECKOUT / folder).rglob("test_*.py")))
+    return shlex.join(str(path.relative_to(CHECKOUT)) for path in files if b"mark.gpu" in path.read_bytes())
 
 
 def _sanitized(tool: str) -> str:
@@ -55,6 +75,12 @@ def _benchmark(part: str) -> str:
     return f'{_PYTHON} -m benchmarks --device cuda --only {part} --json "$SCRATCH/bench.json"'
 
 
+# Our kernels cover a model of these bags, and none of the digits, which are images.
+_WRITE_FEATURE_BAGS = (
+    f"{_PYTHON} -c 'import sys; from benchmarks.workloads import SHAPES, make_bags; "
+    """make_bags(SHAPES["design"], 3000).save(sys.argv[1])' "$SCRATCH/features.npz\""""
+)
+
 # The most telling come first.
 STAGES = (
     Stage(
@@ -65,20 +91,27 @@ STAGES = (
         f"{_PYTHON} -m mipl_ext._cuda_loader && nvidia-smi",
     ),
     Stage("doctor", 3, "mipl-infer --doctor"),
-    Stage(
-        "commands",
-        6,
-        'cd "$SCRATCH" && mipl-train digits --device cuda && mipl-export model.pt '
-        "&& mipl-infer bags.npz --device cuda -o answers.csv",
-    ),
+    Stage("commands", 8, f"{_WRITE_FEATURE_BAGS} && {_commands('features.npz')}"),
     Stage("kernel-tests", 4, _gpu_tests("tests/cpp_ext")),
-    Stage("other-tests", 6, _gpu_tests("--ignore tests/cpp_ext")),
+    Stage("training-tests", 4, _gpu_tests(_files_with_gpu_tests("tests/training"))),
+    Stage("backend-tests", 4, _gpu_tests(_files_with_gpu_tests("tests/runtime", "tests/export"))),
+    Stage("images", 5, _commands("digits")),
     Stage("memcheck", 4, _sanitized("memcheck")),
     Stage("racecheck", 4, _sanitized("racecheck")),
     Stage("pooling", 4, _benchmark("pooling")),
     Stage("inference", 6, _benchmark("inference")),
     Stage("training", 2, _benchmark("training")),
 )
+
+
+def _interrupt(process: subprocess.Popen[bytes]) -> None:
+    """As Ctrl-C would, since pytest tells of its failures only as it ends."""
+    with suppress(ProcessLookupError):  # which says that all of them have ended
+        os.killpg(process.pid, signal.SIGINT)
+        for _ in range(10 * _LAST_WORDS_SECONDS):
+            time.sleep(0.1)
+            process.poll()
+            os.killpg(process.pid, 0)
 
 
 def run_stage(stage: Stage, limit: float) -> Outcome:
@@ -99,6 +132,7 @@ def run_stage(stage: Stage, limit: float) -> Outcome:
             verdict = "passed" if code == 0 else f"failed with exit status {code}"
         except subprocess.TimeoutExpired:
             verdict = "ran out of time"
+            _interrupt(process)
         finally:
             with suppress(ProcessLookupError):  # whatever it started must not keep the GPU
                 os.killpg(process.pid, signal.SIGKILL)
@@ -112,7 +146,7 @@ def run_stage(stage: Stage, limit: float) -> Outcome:
 
 
 def _summary_line(stage: Stage, outcome: Outcome) -> str:
-    return f"{stage.name:<14}{outcome.seconds:>5.0f} s  {outcome.verdict}"
+    return f"{stage.name:<15}{outcome.seconds:>5.0f} s  {outcome.verdict}"
 
 
 def write_report(stages: Sequence[Stage], seconds: float, path: Path) -> bool:

@@ -12,23 +12,25 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx.reference import ReferenceEvaluator
 
 from mipl_runtime import Classifier, InputError
+from mipl_runtime._internal.backends import library
 from mipl_runtime._internal.bags import Batch
 from mipl_training._internal.methods import ATTENTION_METHODS
 from tests.support import make_bags, offsets_of
 
 NATIVE_MODELS = ["design", "two-layers", "class-wise", "class-wise-standardized", "promipl-plus"]
 OTHER_MODELS = ["image", *(name for name in ATTENTION_METHODS if name not in ("promipl", "promipl-plus"))]
+
+
+def on_gpu(backend, installed):
+    """Without the gpu marker where its library is absent: --require-gpu asks for a GPU, not for every library."""
+    mark = pytest.mark.gpu if installed else pytest.mark.skip(reason=f"needs {backend} for CUDA, and a GPU")
+    return pytest.param((backend, "cuda"), marks=mark, id=f"{backend}-cuda")
+
+
 ON_GPU = [
-    pytest.param(("native", "cuda"), marks=pytest.mark.gpu, id="native-cuda"),
-    pytest.param(("onnxruntime", "cuda"), marks=pytest.mark.gpu, id="onnxruntime-cuda"),
-    pytest.param(
-        ("tensorrt", "cuda"),
-        # Without the gpu marker where TensorRT is absent: --require-gpu asks for a GPU, not for every library.
-        marks=pytest.mark.gpu
-        if find_spec("tensorrt")
-        else pytest.mark.skip(reason="needs TensorRT and a GPU"),
-        id="tensorrt",
-    ),
+    on_gpu("native", True),
+    on_gpu("onnxruntime", "CUDAExecutionProvider" in library().get_available_providers()),
+    on_gpu("tensorrt", find_spec("tensorrt")),
 ]
 REAL = [pytest.param((name, "cpu"), id=f"{name}-cpu") for name in ("native", "onnxruntime")] + ON_GPU
 STAND_INS = [pytest.param((name, "stand-in"), id=f"{name}-stand-in") for name in ("onnxruntime", "tensorrt")]
@@ -250,8 +252,8 @@ def test_fp16_on_a_gpu_keeps_the_labels(load):
 def test_arrays_on_the_gpu_stay_there(exported, device):
     checkpoint, path = exported()
     bags = make_bags(3000)
-    on_gpu = [torch.tensor(array, device="cuda") for array in (bags.instances, bags.offsets, bags.candidates)]
-    result = Classifier.load(path, device=device).predict(*on_gpu[:2], candidates=on_gpu[2])
+    arrays = [torch.tensor(array, device="cuda") for array in (bags.instances, bags.offsets, bags.candidates)]
+    result = Classifier.load(path, device=device).predict(*arrays[:2], candidates=arrays[2])
     posterior = torch.from_dlpack(result.posterior)
     assert posterior.is_cuda
     expected = checkpoint.predict(bags.instances, bags.offsets, candidates=bags.candidates)
