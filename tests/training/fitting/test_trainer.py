@@ -1,3 +1,4 @@
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -152,6 +153,16 @@ def test_a_captured_epoch_does_not_wait_for_the_device():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert np.isfinite(trainer.finish_epoch())
+
+
+def test_an_epochs_order_outlives_a_copy_that_does_not_wait(monkeypatch):
+    steps, sources = start_trainer(SMALL, epochs=1).steps, []
+    from_numpy = torch.from_numpy
+    monkeypatch.setattr(
+        torch, "from_numpy", lambda array: sources.append(weakref.ref(array)) or from_numpy(array)
+    )
+    steps.start(0)
+    assert [source() is not None for source in sources] == [True, True]
 
 
 def test_steps_deal_out_every_bag():

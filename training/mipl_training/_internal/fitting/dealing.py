@@ -51,8 +51,9 @@ class Steps:
 
     def start(self, epoch: int) -> list[int]:
         """Begin an epoch, and return the number of rows to ask `take` for at each of its steps."""
-        self._order.copy_(torch.from_numpy(self.order(epoch)), non_blocking=True)
-        sizes = self._own_sizes(epoch)
+        order, sizes = self.order(epoch), self._own_sizes(epoch)
+        self._being_copied = order, sizes  # a GPU may read them after `copy_` has returned
+        self._order.copy_(torch.from_numpy(order), non_blocking=True)
         self._sizes.copy_(torch.from_numpy(sizes), non_blocking=True)
         self._cursor.zero_()
         return list(map(int, sizes.sum(axis=1)))
