@@ -48,3 +48,20 @@ def test_the_model_file(backend):
     assert_as_released(classifier, "promipl")
     assert classifier.extractor == "synthetic"
     assert classifier.label_sets([[0.5, 0.3, 0.15, 0.05]], 0.75).tolist() == [[True, True, True, False]]
+
+
+def test_a_version_2_checkpoint_and_its_export(tmp_path):
+    folder, bags = FOLDER.with_name("v2"), read_bags(FOLDER / "bags.npz")
+    expected = json.loads((folder / "checkpoint.json").read_text())
+    checkpoint = load_checkpoint(folder / "promipl.pt")
+    np.testing.assert_allclose(checkpoint.calibration, expected["calibration"], atol=1e-6)
+    np.testing.assert_allclose(checkpoint.reader_model.confusions[2], expected["confusions_of_c"], atol=1e-6)
+
+    (tmp_path / "model.onnx").write_bytes(convert(checkpoint).to_bytes())
+    classifier = Classifier.load(tmp_path / "model.onnx")
+    assert classifier.calibrated_on == "posterior"
+    for predictor in (checkpoint, classifier):
+        assert predictor.readers == ("A", "B", "C")
+        result = predictor.predict(bags.instances, bags.offsets, candidates=bags.candidates, novelty=True)
+        for field in ("probabilities", "posterior", "novelty"):
+            np.testing.assert_allclose(getattr(result, field), expected[field], rtol=0, atol=1e-4)
