@@ -1,43 +1,31 @@
 """What int8 costs and saves on a cohort of real tile features, which is not part of the project."""
 
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
+from benchmarks.cohorts import DATA, make_cohort
 from benchmarks.timing import markdown
 from mipl_export._internal.export import convert
-from mipl_runtime import Bags, Classifier, read_bags
+from mipl_runtime import Classifier
 from mipl_runtime._internal.base import say
-from mipl_training import load_checkpoint
+from mipl_training import MiplClassifier
 
-_MAKE_COHORT = Path(__file__).parents[2] / "shared" / "data" / "cohort" / "make_cohort.py"
 _SEEDS = range(4)  # the first gives the training slides, and each gives 300 test slides
 _SUFFIXES = (".onnx", ".mipl")
-
-
-def _make_cohort(seed: int, folder: Path) -> Bags:
-    """Writes the training slides, and returns the test slides."""
-    subprocess.run([sys.executable, _MAKE_COHORT, "A", str(seed), folder], check=True)
-    return read_bags(folder / "test.npz")
 
 
 def run(device: str) -> list[dict[str, Any]]:
     if device != "cpu":
         return []
-    if not _MAKE_COHORT.exists():
-        say(f"agreement is not measured: there is no {_MAKE_COHORT}")
+    if not DATA.exists():
+        say(f"agreement is not measured: there is no {DATA}")
         return []
     with TemporaryDirectory() as name:
         folder, sizes = Path(name), {}
-        _make_cohort(_SEEDS[0], folder)
-        train = [shutil.which("mipl-train") or "mipl-train", "train.npz", "--split", "all"]
-        subprocess.run([*train, "--device", "cpu"], cwd=folder, check=True, capture_output=True)
-        checkpoint = load_checkpoint(folder / "model.pt")
+        checkpoint = MiplClassifier(device="cpu").fit(make_cohort("A", _SEEDS[0])[0]).checkpoint_
         for precision in ("fp32", "int8"):
             model = convert(checkpoint, precision)
             for suffix, form in zip(_SUFFIXES, (model, model.without_graph()), strict=True):
@@ -45,7 +33,7 @@ def run(device: str) -> list[dict[str, Any]]:
         classifiers = [Classifier.load(folder / f"{name}.onnx", device="cpu") for name in ("fp32", "int8")]
         results = []
         for seed in _SEEDS:
-            bags = _make_cohort(seed, folder)
+            _, bags = make_cohort("A", seed)
             results.append(
                 [model.predict(bags.instances, bags.offsets).probabilities for model in classifiers]
             )

@@ -93,8 +93,8 @@ def _figures(command: Command, expected: Floats) -> list[float]:
 
 
 def _measure(folder: Path) -> list[dict[str, Any]]:
-    checkpoint = workloads.trained("design")
-    model, bags = convert(checkpoint), workloads.make_bags(workloads.SHAPES["design"], 1)
+    checkpoint = workloads.trained("six-feature")
+    model, bags = convert(checkpoint), workloads.make_bags(workloads.SHAPES["six-feature"], 1)
     expected = checkpoint.predict(bags.instances, bags.offsets).probabilities[0]
     flat, graph, bag = folder / "model.mipl", folder / "lone.onnx", folder / "bag.csv"
     flat.write_bytes(model.without_graph().to_bytes())

@@ -78,7 +78,7 @@ def _benchmark(part: str) -> str:
 # Our kernels cover a model of these bags, and none of the digits, which are images.
 _WRITE_FEATURE_BAGS = (
     f"{_PYTHON} -c 'import sys; from benchmarks.workloads import SHAPES, make_bags; "
-    """make_bags(SHAPES["design"], 3000).save(sys.argv[1])' "$SCRATCH/features.npz\""""
+    """make_bags(SHAPES["six-feature"], 3000).save(sys.argv[1])' "$SCRATCH/features.npz\""""
 )
 
 # The most telling come first.

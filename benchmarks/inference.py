@@ -27,17 +27,17 @@ class Case(NamedTuple):
 
 CASES = {
     "cpu": [
-        *(Case("design", bags) for bags in (1, 256, 7_000)),
-        Case("design", 7_000, candidates=True),
+        *(Case("six-feature", bags) for bags in (1, 256, 7_000)),
+        Case("six-feature", 7_000, candidates=True),
         Case("class-wise", 7_000),
         Case("birdsong", 390),
         Case("slide", 4),
     ],
     "cuda": [
-        *(Case("design", bags) for bags in (1, 256, 7_000, 1_000_000)),
-        *(Case("design", 1_000_000, "device", precision) for precision in ("fp32", "fp16")),
-        *(Case("design", bags, candidates=True) for bags in (1, 7_000)),
-        Case("design", 1_000_000, "device", candidates=True),
+        *(Case("six-feature", bags) for bags in (1, 256, 7_000, 1_000_000)),
+        *(Case("six-feature", 1_000_000, "device", precision) for precision in ("fp32", "fp16")),
+        *(Case("six-feature", bags, candidates=True) for bags in (1, 7_000)),
+        Case("six-feature", 1_000_000, "device", candidates=True),
         Case("class-wise", 7_000),
         Case("birdsong", 390),
         Case("slide", 64, "pinned", "fp16"),

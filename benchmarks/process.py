@@ -28,11 +28,11 @@ print(max(0, resident("VmHWM") - before - result.probabilities.nbytes - result.l
 
 def _measure(count: int, device: str, folder: Path) -> dict[str, Any]:
     model, data, results = (
-        workloads.model_path("design", "fp32", folder),
+        workloads.model_path("six-feature", "fp32", folder),
         folder / "bags.npz",
         folder / "results.csv",
     )
-    bags = workloads.make_bags(workloads.SHAPES["design"], count)
+    bags = workloads.make_bags(workloads.SHAPES["six-feature"], count)
     bags.save(data)
     command: list[str | Path] = [
         shutil.which("mipl-infer") or "mipl-infer",

@@ -77,16 +77,16 @@ def _message(number: int, instances: np.ndarray) -> bytes:
             (text, np.full_like(instances, np.nan).tobytes()),
         ][number // _MALFORMED_EVERY % 4]
     head = (
-        "POST /v2/models/design-fp32/infer HTTP/1.1\r\nHost: localhost\r\n"
+        "POST /v2/models/six-feature-fp32/infer HTTP/1.1\r\nHost: localhost\r\n"
         f"Inference-Header-Content-Length: {len(text)}\r\nContent-Length: {len(text) + len(block)}\r\n\r\n"
     )
     return head.encode() + text + block
 
 
 def _make_load() -> _Load:
-    bags = workloads.make_bags(workloads.SHAPES["design"], _REQUESTS)
+    bags = workloads.make_bags(workloads.SHAPES["six-feature"], _REQUESTS)
     parts = np.split(np.asarray(bags.instances), bags.offsets[1:-1])
-    expected = workloads.trained("design").predict(bags.instances, bags.offsets)
+    expected = workloads.trained("six-feature").predict(bags.instances, bags.offsets)
     return _Load([_message(*entry) for entry in enumerate(parts)], expected.probabilities)
 
 
@@ -155,9 +155,9 @@ def _serving_in_triton(repository: Path, device: str) -> Iterator[_Server]:
     subprocess.run(
         ["make", "-C", Path(__file__).parents[1], "triton", build], check=True, stdout=subprocess.DEVNULL
     )
-    add_version(repository / "design-fp32", convert(workloads.trained("design")).without_graph())
+    add_version(repository / "six-feature-fp32", convert(workloads.trained("six-feature")).without_graph())
     if device == "cuda":
-        config = repository / "design-fp32" / "config.pbtxt"
+        config = repository / "six-feature-fp32" / "config.pbtxt"
         config.write_text(config.read_text().replace("kind: KIND_CPU", "kind: KIND_GPU, gpus: [0]"))
     threads = f"--http-thread-count={min(8, len(os.sched_getaffinity(0)))}"  # by default 8, on any machine
     backends = serving_triton.BUILD / "backends"
@@ -188,7 +188,7 @@ def _run_round(server: _Server, load: _Load) -> None:
 def run(device: str) -> list[dict[str, Any]]:
     load = _make_load()
     with TemporaryDirectory() as folder, ExitStack() as stack:
-        model = workloads.model_path("design", "fp32", Path(folder))
+        model = workloads.model_path("six-feature", "fp32", Path(folder))
         servers = {_OURS: stack.enter_context(_serving(model, device, []))}
         if serving_triton.PROGRAM.exists():
             servers[_TRITON] = stack.enter_context(_serving_in_triton(Path(folder) / "models", device))

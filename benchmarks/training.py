@@ -1,4 +1,4 @@
-"""Training throughput on bags of the design's shape, against one bag a step with the same model."""
+"""Training throughput on six-feature bags, against one bag a step with the same model."""
 
 import time
 from typing import Any
@@ -43,7 +43,7 @@ def _splits_rate(bags: Bags, device: str, splits: int) -> float:
 
 def run(device: str) -> list[dict[str, Any]]:
     keep_freed_memory()
-    bags = workloads.make_bags(workloads.SHAPES["design"], _BAGS)
+    bags = workloads.make_bags(workloads.SHAPES["six-feature"], _BAGS)
     few = bags.select(range(200))
     with patch.object(Promipl, "capturable", False):
         rates = {"one bag a step": _epoch_rate(few, device, batch_size=1)}

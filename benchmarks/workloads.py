@@ -27,7 +27,7 @@ class Shape:
 
 
 SHAPES = {
-    "design": Shape(6, 7, (3, 6)),
+    "six-feature": Shape(6, 7, (3, 6)),
     "class-wise": Shape(6, 7, (3, 6), {"heads": "class", "standardize": False}),
     "birdsong": Shape(38, 13, (25, 76)),
     "slide": Shape(1024, 7, (2_000, 14_000), {"embedding_width": 512, "attention_width": 128}),

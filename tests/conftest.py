@@ -65,7 +65,7 @@ def command(monkeypatch, capfd, tmp_path):
 
 
 _MODELS = {
-    "design": {},
+    "six-feature": {},
     "two-layers": {"layers": 2, "embedding_width": 40, "attention_width": 20},
     "class-wise": {"heads": "class", "standardize": False},
     "class-wise-standardized": {"heads": "class", "layers": 2, "embedding_width": 32},
@@ -89,7 +89,7 @@ def exported(tmp_path_factory):
         return train(make_bags(width=784 if name == "image" else 6), **chosen)
 
     @cache
-    def export(name="design", precision="fp32"):
+    def export(name="six-feature", precision="fp32"):
         path = tmp_path_factory.mktemp(name) / "model.onnx"
         path.write_bytes(convert(trained(name), precision).to_bytes())
         return trained(name), path

@@ -3,7 +3,7 @@
 import numpy as np
 
 SHAPES = {
-    "design": {},
+    "six-feature": {},
     "birdsong": {"features": 38, "classes": 13},
     "class-wise": {"class_wise": True},
     "two-layers": {"layers": 2},

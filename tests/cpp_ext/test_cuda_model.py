@@ -109,7 +109,7 @@ def test_fp16_is_exact_where_nothing_needs_rounding(make_model):
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize(("shape", "sizes"), [("design", (3, 7)), ("birdsong", (25, 77))])
+@pytest.mark.parametrize(("shape", "sizes"), [("six-feature", (3, 7)), ("birdsong", (25, 77))])
 def test_many_bags(make_model, cuda_device, precision, shape, sizes):
     weights = random_weights(**SHAPES[shape])
     count = (500_000 if cuda_device == "cuda" else 10_000) // np.mean(sizes)
@@ -124,7 +124,7 @@ def test_many_bags(make_model, cuda_device, precision, shape, sizes):
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("shape", ["design", "two-layers", "odd-class-wise"])
+@pytest.mark.parametrize("shape", ["six-feature", "two-layers", "odd-class-wise"])
 def test_budget_order_and_place_change_nothing(make_model, to_device, monkeypatch, precision, shape):
     weights = random_weights(**SHAPES[shape])
     instances, offsets, candidates = bags = random_bags(weights, SIZES)

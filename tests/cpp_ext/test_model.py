@@ -128,7 +128,7 @@ class TestEveryInstructionSet:
             weights[name] = weights[name] * np.resize(np.float32([1, 30, 1e3, 1e30]), 64)
         assert_matches_reference(weights, random_bags(weights, [20] * 10))
 
-    @pytest.mark.parametrize("shape", ["design", "odd-class-wise"])
+    @pytest.mark.parametrize("shape", ["six-feature", "odd-class-wise"])
     def test_a_bag_does_not_depend_on_its_neighbours(self, shape):
         weights = random_weights(**SHAPES[shape])
         model, (instances, offsets, candidates) = make_model(weights), random_bags(weights, SIZES)
@@ -149,7 +149,7 @@ class TestEveryInstructionSet:
                 model.predict(faulty, offsets, None, False)
 
     @pytest.mark.parametrize("size", [3, 200])
-    @pytest.mark.parametrize("shape", ["design", "two-layers", "class-wise"])
+    @pytest.mark.parametrize("shape", ["six-feature", "two-layers", "class-wise"])
     def test_overflow_is_refused(self, shape, size):
         weights = random_weights(**SHAPES[shape]) | {"input.scale": np.full(6, 100, "f4")}
         instances, offsets, _ = random_bags(weights, [size])
@@ -166,7 +166,7 @@ def test_a_hundred_thousand_small_bags():
         assert probabilities.max(axis=1).mean() > 0.5, "a flat model would hide errors"
 
 
-@pytest.mark.parametrize("shape", ["design", "two-layers", "class-wise"])
+@pytest.mark.parametrize("shape", ["six-feature", "two-layers", "class-wise"])
 def test_threads_and_budget_change_nothing(shape):
     weights = random_weights(**SHAPES[shape])
     bags = random_bags(weights, [*SIZES, 150, 6000])
@@ -188,7 +188,7 @@ def test_extras_come_only_when_asked_and_change_nothing():
     )
 
 
-@pytest.mark.parametrize("shape", ["design", "odd-class-wise", "two-layers"])
+@pytest.mark.parametrize("shape", ["six-feature", "odd-class-wise", "two-layers"])
 @pytest.mark.parametrize("size", [1, 96, 97, 1300])
 def test_a_bag_read_in_pieces_gives_the_same_bits(shape, size):
     weights = random_weights(**SHAPES[shape])

@@ -150,7 +150,7 @@ def test_calls_leak_no_references(model):
 
 def test_threads_share_models_and_keep_their_errors_apart():
     jobs = []
-    for shape in ("design", "odd-class-wise"):
+    for shape in ("six-feature", "odd-class-wise"):
         weights = random_weights(**SHAPES[shape])
         model = _cpu.Model(weights, **OPTIONS)
         for sizes in ([4], [5] * 200, [1500, 2, 130]):

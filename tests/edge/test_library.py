@@ -41,7 +41,7 @@ def examples(prefix):
     return source / "build"
 
 
-@pytest.fixture(scope="module", params=["design", "class-wise-standardized"])
+@pytest.fixture(scope="module", params=["six-feature", "class-wise-standardized"])
 def model(request, exported, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "model.mipl"
     checkpoint = finished_checkpoint(exported(request.param)[0].model, make_bags())

@@ -20,7 +20,7 @@ def rows(text):
 @pytest.fixture
 def saved(exported, command, monkeypatch):
     monkeypatch.setattr(measuring, "_SECONDS", 0)
-    exported("design")[0].save("model.pt")
+    exported("six-feature")[0].save("model.pt")
     make_bags(300, seed=2).save("bags.npz")
 
 

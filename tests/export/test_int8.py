@@ -186,9 +186,9 @@ def test_weights_beyond_float16_are_refused(precision):
 @pytest.mark.parametrize(
     ("name", "backend"),
     [
-        ("design", "native"),
+        ("six-feature", "native"),
         ("class-wise-standardized", "native"),
-        *((name, "onnxruntime") for name in ("design", "image", "demipl", "fastmipl")),
+        *((name, "onnxruntime") for name in ("six-feature", "image", "demipl", "fastmipl")),
     ],
 )
 def test_a_trained_model_keeps_its_answers(exported, name, backend):
@@ -210,7 +210,7 @@ def test_a_trained_model_keeps_its_answers(exported, name, backend):
 )
 def test_a_gpu_says_that_it_cannot_run_int8(exported, choice):
     with pytest.raises(InputError, match="int8 model runs on a CPU only"):
-        Classifier.load(exported("design", "int8")[1], **choice)
+        Classifier.load(exported("six-feature", "int8")[1], **choice)
 
 
 def test_an_fp16_file_stores_the_weights_that_it_computes_with(exported):
@@ -245,7 +245,7 @@ def test_export_counts_the_labels_that_agree_on_the_users_bags(command, exported
 
 
 def test_export_reports_on_synthetic_bags_and_warns_of_changed_labels(command, exported):
-    checkpoint, path = exported("design", "int8")
+    checkpoint, path = exported("six-feature", "int8")
     checkpoint.save("model.pt")
     assert "of 2,000 synthetic bags" in command("mipl-export", "model.pt", "--precision", "int8").err
 

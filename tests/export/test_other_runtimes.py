@@ -39,7 +39,7 @@ def in_tract(path, inputs):
 
 @pytest.mark.parametrize("runtime", [in_onnxruntime, in_openvino, in_tract])
 @pytest.mark.parametrize(
-    ("name", "precision"), [("design", "fp32"), ("design", "int8"), ("class-wise", "fp32")]
+    ("name", "precision"), [("six-feature", "fp32"), ("six-feature", "int8"), ("class-wise", "fp32")]
 )
 def test_the_recipe_and_the_whole_graph(exported, monkeypatch, tmp_path, runtime, name, precision):
     monkeypatch.chdir(tmp_path)

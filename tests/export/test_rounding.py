@@ -24,7 +24,7 @@ def cold(exported, command):
     return replace(checkpoint, model=model)
 
 
-@pytest.mark.parametrize("name", ["design", "class-wise", "demipl", "fastmipl"])
+@pytest.mark.parametrize("name", ["six-feature", "class-wise", "demipl", "fastmipl"])
 def test_the_float64_reference_is_the_trained_model(exported, name):
     assert 0 < checked_probes(exported(name)[0]).rounding.max() < 5e-5
 

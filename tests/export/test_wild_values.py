@@ -27,7 +27,7 @@ def run_graph(runtime, checkpoint, change, folder):
 
 
 @in_every_runtime
-@pytest.mark.parametrize("name", ["design", "class-wise"])
+@pytest.mark.parametrize("name", ["six-feature", "class-wise"])
 @pytest.mark.parametrize("factor", [1e20, 1e35])
 def test_huge_scores(exported, tmp_path, runtime, name, factor):
     """Their squares overflow, and they may lie below any ordinary stand-in for minus infinity."""

@@ -79,7 +79,7 @@ def edit_config(folder, old, new):
 @pytest.fixture(scope="module")
 def flat(exported):
     @cache
-    def model(name="design", precision="fp32"):
+    def model(name="six-feature", precision="fp32"):
         return convert(finished_checkpoint(exported(name)[0].model, make_bags()), precision).without_graph()
 
     return model
@@ -93,10 +93,10 @@ def backends(tmp_path_factory):
 @pytest.fixture(scope="module")
 def served(backends, flat, tmp_path_factory):
     repository = tmp_path_factory.mktemp("triton") / "models"
-    for name in ("design", "batched", "versioned", "guarded"):
+    for name in ("six-feature", "batched", "versioned", "guarded"):
         add_version(repository / name, flat())
     add_version(repository / "class-wise", flat("class-wise-standardized"))
-    add_version(repository / "int8", flat("design", "int8"))
+    add_version(repository / "int8", flat("six-feature", "int8"))
     add_version(repository / "odd", replace(flat(), classes=ODD_CLASSES, arrays={}))
     options = "--model-control-mode=poll", "--repository-poll-secs=1"
     with running_triton(repository, backends, *options, CUDA_VISIBLE_DEVICES="") as triton:
@@ -108,7 +108,9 @@ def other_server(backends, served):
     """By its API's version: what it prints when it loads a model on a GPU."""
     program, backend = backends.with_name("other_server"), backends / "mipl" / "libtriton_mipl.so"
     run("cc", ROOT / "tests" / "triton" / "other_server.c", "-rdynamic", "-ldl", "-o", program)
-    return lambda version: run(program, backend, *version.split("."), served.repository / "design").stdout
+    return lambda version: (
+        run(program, backend, *version.split("."), served.repository / "six-feature").stdout
+    )
 
 
 @pytest.fixture
@@ -136,7 +138,7 @@ def given(answer):
     return [name for name in OUTPUTS if answer.as_numpy(name) is not None]
 
 
-@pytest.mark.parametrize("name", ["design", "class-wise", "int8"])
+@pytest.mark.parametrize("name", ["six-feature", "class-wise", "int8"])
 def test_every_output_is_the_classifiers(served, client, name):
     tensors = {"instances": BAGS.instances, "offsets": BAGS.offsets, "candidates": BAGS.candidates}
     expected = classifier(served, name).predict(**tensors, attention=True, novelty=True)
@@ -146,23 +148,25 @@ def test_every_output_is_the_classifiers(served, client, name):
 
 
 def test_a_long_bag_in_many_pieces_needs_no_offsets(served, client):
-    expected = classifier(served, "design").predict(LONG_BAG, [0, len(LONG_BAG)], attention=True)
-    answer = client.ask("design", ["probabilities", "attention"], instances=LONG_BAG)
+    expected = classifier(served, "six-feature").predict(LONG_BAG, [0, len(LONG_BAG)], attention=True)
+    answer = client.ask("six-feature", ["probabilities", "attention"], instances=LONG_BAG)
     assert given(answer) == ["probabilities", "attention"]
     assert_array_equal(answer.as_numpy("probabilities"), expected.probabilities)
     assert_array_equal(answer.as_numpy("attention"), expected.attention)
 
 
 def test_a_request_that_names_no_output_gets_those_that_it_can_have(client):
-    assert given(client.ask("design", instances=ROWS[0])) == [name for name in OUTPUTS if name != "posterior"]
+    assert given(client.ask("six-feature", instances=ROWS[0])) == [
+        name for name in OUTPUTS if name != "posterior"
+    ]
     assert given(client.ask("odd", instances=ROWS[0])) == ["probabilities", "labels", "attention"]
     with pytest.raises(InferenceServerException, match="cannot give novelty"):
         client.ask("odd", ["unfamiliar"], instances=ROWS[0])
 
 
 def test_the_tensors_are_those_of_mipl_serve(served, over_http):
-    ours = model_metadata("design", classifier(served, "design"))
-    theirs = over_http.connection.get_model_metadata("design")
+    ours = model_metadata("six-feature", classifier(served, "six-feature"))
+    theirs = over_http.connection.get_model_metadata("six-feature")
     assert (theirs["inputs"], theirs["outputs"]) == (ours["inputs"], ours["outputs"])
 
 
@@ -199,7 +203,7 @@ MALFORMED = {
 @pytest.mark.parametrize("cause", MALFORMED)
 def test_a_malformed_request_is_told_the_cause(client, cause):
     with pytest.raises(InferenceServerException, match=cause) as refusal:
-        client.ask("design", **GOOD | MALFORMED[cause])
+        client.ask("six-feature", **GOOD | MALFORMED[cause])
     assert refusal.value.status() in ("400", "StatusCode.INVALID_ARGUMENT")
 
 
@@ -316,4 +320,4 @@ def test_a_server_with_another_api_is_refused(other_server, version):
 
 @pytest.mark.parametrize("version", ["1.19", "1.25"])
 def test_the_cpu_never_stands_in_for_a_gpu(other_server, version):
-    assert "design/1/model.mipl: this libmipl was built without CUDA" in other_server(version)
+    assert "six-feature/1/model.mipl: this libmipl was built without CUDA" in other_server(version)

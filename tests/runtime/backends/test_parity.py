@@ -17,7 +17,7 @@ from mipl_runtime._internal.bags import Batch
 from mipl_training._internal.methods import ATTENTION_METHODS
 from tests.support import make_bags, offsets_of
 
-NATIVE_MODELS = ["design", "two-layers", "class-wise", "class-wise-standardized", "promipl-plus"]
+NATIVE_MODELS = ["six-feature", "two-layers", "class-wise", "class-wise-standardized", "promipl-plus"]
 OTHER_MODELS = ["image", *(name for name in ATTENTION_METHODS if name not in ("promipl", "promipl-plus"))]
 
 
@@ -42,7 +42,7 @@ def load(request, exported):
     if device == "stand-in":
         request.getfixturevalue("fake_gpu")
 
-    def load(name="design", precision="fp32", **options):
+    def load(name="six-feature", precision="fp32", **options):
         checkpoint, path = exported(name, precision)
         path.with_suffix(".engine").unlink(missing_ok=True)
         return checkpoint, Classifier.load(
@@ -91,7 +91,7 @@ def test_matches_pytorch(load, name):
 
 
 @pytest.mark.parametrize("budget", [1, 7, 64])
-@pytest.mark.parametrize("name", ["design", "class-wise"])
+@pytest.mark.parametrize("name", ["six-feature", "class-wise"])
 def test_bags_beyond_the_budget_are_streamed(load, name, budget):
     assert_parity(*load(name, max_instances=budget), *awkward_bags(6))
 
@@ -227,7 +227,7 @@ def test_the_pytorch_reference_refuses_the_same(exported):
 
 def test_fp16_arithmetic_keeps_the_labels(exported):
     """ONNX's reference evaluator really rounds to fp16, which ONNX Runtime's CPU provider does not."""
-    checkpoint, path = exported("design", "fp16")
+    checkpoint, path = exported("six-feature", "fp16")
     bags = make_bags(5000, seed=5)
     assert np.abs(bags.instances).max() > np.finfo(np.float16).max
     rows = Batch(slice(None), slice(None), bags.offsets).rows()
@@ -240,7 +240,7 @@ def test_fp16_arithmetic_keeps_the_labels(exported):
 
 @pytest.mark.parametrize("load", ON_GPU, indirect=True)
 def test_fp16_on_a_gpu_keeps_the_labels(load):
-    checkpoint, classifier = load("design", "fp16")
+    checkpoint, classifier = load("six-feature", "fp16")
     bags = make_bags(100_000, seed=5)
     result, expected = (one.predict(bags.instances, bags.offsets) for one in (classifier, checkpoint))
     assert (result.labels == expected.labels).mean() >= 0.999

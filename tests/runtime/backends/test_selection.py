@@ -17,7 +17,11 @@ from tests.support import make_bags
 
 @pytest.mark.parametrize(
     ("name", "precision", "backend"),
-    [("design", "fp32", "native"), ("image", "fp32", "onnxruntime"), ("design", "fp16", "onnxruntime")],
+    [
+        ("six-feature", "fp32", "native"),
+        ("image", "fp32", "onnxruntime"),
+        ("six-feature", "fp16", "onnxruntime"),
+    ],
 )
 @pytest.mark.filterwarnings("error")
 def test_auto_takes_the_first_backend_that_covers_the_model(exported, name, precision, backend):
@@ -73,7 +77,7 @@ def test_auto_sends_small_calls_to_the_cpu_and_large_ones_to_the_gpu(
 
 
 def test_auto_keeps_an_fp16_model_on_the_gpu(fake_gpu, exported):
-    assert Classifier.load(exported("design", "fp16")[1], backend="onnxruntime").backends == {
+    assert Classifier.load(exported("six-feature", "fp16")[1], backend="onnxruntime").backends == {
         "cuda": "onnxruntime"
     }
 

@@ -17,7 +17,7 @@ BAGS = replace(make_bags(40, seed=7), groups=np.repeat([f"P{patient}" for patien
 
 
 def test_models_are_averaged_class_by_class_whatever_their_order(exported, command):
-    (first, path), (second, _) = exported("design"), exported("class-wise")
+    (first, path), (second, _) = exported("six-feature"), exported("class-wise")
     turned = [1, 2, 3, 0]
     second = replace(second, classes=tuple(CLASSES[place] for place in turned))
     Path("second.onnx").write_bytes(convert(second).to_bytes())

@@ -25,7 +25,7 @@ BAGS = make_bags(12, seed=3)
 
 @pytest.fixture
 def checkpoint(exported, command):
-    checkpoint = replace(exported("design")[0], generator=KMeansSeg().to_json())
+    checkpoint = replace(exported("six-feature")[0], generator=KMeansSeg().to_json())
     Path("model.onnx").write_bytes(convert(checkpoint).to_bytes())
     return checkpoint
 
@@ -99,7 +99,7 @@ def test_a_folder_with_both_bag_files_and_pictures(checkpoint, command, exported
     Path("parts").mkdir()
     BAGS.save("parts/a.npz")
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)).save("parts/plot.png")
-    of_features = command("mipl-infer", "parts", "--model", exported("design")[1])
+    of_features = command("mipl-infer", "parts", "--model", exported("six-feature")[1])
     assert table(of_features).id.tolist() == BAGS.ids.tolist()
     of_images = command("mipl-infer", "parts")
     assert table(of_images).id.tolist() == ["plot.png"]

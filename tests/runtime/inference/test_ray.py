@@ -62,7 +62,7 @@ with _connected("local") as ray:
 
 @pytest.fixture
 def files(exported, command):
-    shutil.copy(exported("design")[1], "model.onnx")
+    shutil.copy(exported("six-feature")[1], "model.onnx")
     for index in range(6):
         BAGS.select(range(4 * index, 4 * index + 4)).save(f"{index}.npz")
     return [f"{index}.npz" for index in range(6)]

@@ -42,7 +42,7 @@ def read_as_documented(content):
 def flat(exported, tmp_path):
     """The paths of a model as .onnx and as .mipl, the second with any fields changed."""
 
-    def write(name="design", precision="fp32", **changes):
+    def write(name="six-feature", precision="fp32", **changes):
         _, graph_path = exported(name, precision)
         path = tmp_path / "model.mipl"
         path.write_bytes(replace(ModelFile.read(graph_path), proto=None, **changes).to_bytes())
@@ -58,7 +58,7 @@ def results_of(classifier):
     )
 
 
-@pytest.mark.parametrize("name", ["design", "two-layers", "class-wise"])
+@pytest.mark.parametrize("name", ["six-feature", "two-layers", "class-wise"])
 def test_it_gives_the_bits_of_model_onnx(flat, name):
     graph_path, path = flat(name)
     classifier = Classifier.load(path)

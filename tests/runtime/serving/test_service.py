@@ -24,7 +24,7 @@ INSTANCES = make_bags(2000).instances
 
 @pytest.fixture
 def model(exported):
-    return exported("design")[1]
+    return exported("six-feature")[1]
 
 
 def service_of(classifier):

@@ -443,7 +443,7 @@ def test_a_reload_that_hangs_stops_neither_the_answers_nor_the_shutdown(model, t
 
 @pytest.mark.slow
 def test_sighup_reloads_under_traffic_and_keeps_the_old_model_if_the_new_is_bad(model, exported, tmp_path):
-    path, other = Path(shutil.copy(model, tmp_path)), exported("design")[1]
+    path, other = Path(shutil.copy(model, tmp_path)), exported("six-feature")[1]
     bag, stop = BAGS.select([0]), threading.Event()
     old, new = (
         Classifier.load(each).predict(bag.instances, bag.offsets).probabilities.tolist()

@@ -163,7 +163,9 @@ def test_one_endless_row_is_refused_unread():
 
 def test_a_long_answer_in_json_is_whole(exported):
     bags = make_bags(5000)
-    prediction = Classifier.load(exported("design")[1]).predict(bags.instances, bags.offsets, attention=True)
+    prediction = Classifier.load(exported("six-feature")[1]).predict(
+        bags.instances, bags.offsets, attention=True
+    )
     request = Request(bags.instances, bags.offsets, None, {"probabilities": False, "attention": False})
     text, _ = encode_response("m", request, prediction)
     for name, output in zip(request.outputs, json.loads(text)["outputs"], strict=True):
@@ -185,7 +187,7 @@ def request_for(positions, candidates=False, attention=False):
     )
 )
 def test_packed_requests_get_what_pytorch_gives_each_alone(exported, backend, kinds):
-    checkpoint, path = exported("design")
+    checkpoint, path = exported("six-feature")
     requests = [request_for(*kind) for kind in kinds]
     outcomes = predict_together(Classifier.load(path, backend=backend), requests)
     for request, outcome in zip(requests, outcomes, strict=True):
@@ -210,7 +212,7 @@ def test_a_packed_request_gets_its_own_novelty(output):
 
 
 def test_a_request_that_overflows_fails_alone_and_changes_no_other(exported):
-    classifier = Classifier.load(exported("design")[1])
+    classifier = Classifier.load(exported("six-feature")[1])
     good = [request_for([0, 1]), request_for([2])]
     bad = request_for([3, 4])
     bad.instances[-2:] = [[3e38], [-3e38]]
@@ -224,14 +226,14 @@ def test_a_failure_does_not_keep_its_request_in_memory(exported):
     bad = request_for([3])
     bad.instances[-2:] = [[3e38], [-3e38]]
     instances = weakref.ref(bad.instances)
-    (failure,) = predict_together(Classifier.load(exported("design")[1]), [bad])
+    (failure,) = predict_together(Classifier.load(exported("six-feature")[1]), [bad])
     del bad
     assert "overflows" in str(failure)
     assert instances() is None
 
 
 def test_requests_gather_only_while_the_model_is_busy(exported, monkeypatch):
-    classifier, sizes, free = Classifier.load(exported("design")[1]), [], threading.Event()
+    classifier, sizes, free = Classifier.load(exported("six-feature")[1]), [], threading.Event()
     predict = classifier.predict
     monkeypatch.setattr(
         classifier, "predict", lambda *args, **named: free.wait(30) and predict(*args, **named)
