@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -25,6 +24,7 @@ from mipl_runtime import Classifier
 from mipl_runtime._internal.serving.metadata import model_metadata
 from mipl_training._internal.fitting import finished_checkpoint
 from tests.edge.building import ROOT, install, run
+from tests.runtime.processes import wait_for
 from tests.support import make_bags
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not PROGRAM.exists(), reason="run make triton-server")]
@@ -60,13 +60,6 @@ class Client:
 class Served(NamedTuple):
     triton: object
     repository: object
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def edit_config(folder, old, new):

@@ -4,11 +4,10 @@ import os
 import signal
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pytest
 
+from tests.runtime.processes import alive, descendants, wait_for
 from tests.support import COMMANDS, make_bags
 
 pytestmark = pytest.mark.slow
@@ -30,28 +29,6 @@ number = int(sys.argv.pop())
 output_files._WRITERS[".csv"] = write
 main()
 """
-
-
-def alive(process):
-    try:
-        return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
-def children(process):
-    return [
-        child
-        for task in Path(f"/proc/{process}/task").glob("*/children")
-        for child in task.read_text().split()
-    ]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +67,7 @@ def test_a_stopped_mipl_eval_ends_its_workers(tmp_path, number, code):
     ) as process:
         try:
             wait_for(lambda: any(tmp_path.glob("results/splits/*.json")))
-            workers = children(process.pid)
+            workers = descendants(process.pid)
             assert len(workers) >= 2
             process.send_signal(number)
             assert process.wait() == code

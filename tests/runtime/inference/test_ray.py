@@ -1,10 +1,13 @@
 """`mipl-infer --ray`, on real clusters that stay on loopback."""
 
 import os
+import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,22 +16,28 @@ import pytest
 from mipl_runtime import InputError
 from mipl_runtime._internal.inference import Opening
 from mipl_runtime._internal.inference.cluster import plan_workers
+from tests.runtime.processes import alive, descendants, wait_for
 from tests.support import COMMANDS, Finished, make_bags, write_cohort
 
 BAGS = make_bags(24, seed=6)
 OPENING = Opening(Path(), [Path("model.onnx")], [""], "auto", "auto", None)
+INFER = [sys.executable, "-c", f"from {COMMANDS['mipl-infer']} import main; main()"]
 
 two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two workers need two CPUs")
 
 
 # Every process of a cluster starts with this. One that opens a bag file takes a fuse beside it, and is killed.
+# Or it takes a snare, and waits.
 FUSES = """
-import glob, os, sys
+import glob, os, sys, time
 def on_event(event, arguments):
     if event == "open" and str(arguments[0]).endswith(".npz"):
         for fuse in glob.glob(f"{arguments[0]}.fuse*"):
             os.remove(fuse)
             os.kill(os.getpid(), 9)
+        for snare in glob.glob(f"{arguments[0]}.snare"):
+            os.remove(snare)
+            time.sleep(600)
 sys.addaudithook(on_event)
 """
 
@@ -69,9 +78,8 @@ def files(exported, command):
 
 
 def infer_on(address, environment, *arguments):
-    program = f"from {COMMANDS['mipl-infer']} import main; main()"
     done = subprocess.run(
-        [sys.executable, "-c", program, *arguments, "--ray", address, "--workers", "2"],
+        [*INFER, *arguments, "--ray", address, "--workers", "2"],
         capture_output=True,
         text=True,
         env=environment,
@@ -92,6 +100,31 @@ def test_a_local_cluster_gives_the_single_process_output_though_a_worker_is_kill
     assert (finished.code, finished.out) == (0, expected), finished.err
     assert "2 Ray workers on cpu" in finished.err
     assert not Path("3.npz.fuse").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", ["starting", "answering"])
+def test_sigterm_ends_a_local_cluster_and_keeps_the_old_output(files, environment, moment):
+    Path("out.csv").write_text("old")
+    Path("1.npz.snare").touch()
+    arguments = [*INFER, *files, "--ray", "local", "--workers", "1", "-o", "out.csv"]
+    with (
+        Path("errors.txt").open("w") as errors,
+        subprocess.Popen(arguments, stderr=errors, env=environment, start_new_session=True) as process,
+    ):
+        try:
+            wait_for(lambda: len(descendants(process.pid)) >= 3 or process.poll() is not None)
+            if moment == "answering":
+                wait_for(lambda: not Path("1.npz.snare").exists() or process.poll() is not None)
+            started = descendants(process.pid)
+            process.terminate()
+            assert process.wait(120) == 143
+            wait_for(lambda: not any(map(alive, started)), seconds=60)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    assert (Path("out.csv").read_text(), list(Path().glob(".*"))) == ("old", [])
+    assert not re.search("Traceback|SIGTERM received", Path("errors.txt").read_text())
 
 
 @pytest.mark.slow

@@ -26,6 +26,7 @@ from mipl_export._internal.export import convert
 from mipl_runtime import Classifier, read_bags
 from mipl_runtime._internal.model import ModelFile
 from mipl_runtime._internal.serving import listen
+from tests.runtime.processes import wait_for
 from tests.support import CLASSES, COMMANDS, make_bags, train
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -70,13 +71,6 @@ class Server:
         connection.request("POST", INFER, body[:-held], self.headers | {"Content-Length": len(body)})
         wait_for(lambda: self.metric("mipl_queue_requests") > before)
         return connection
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @contextmanager

@@ -181,6 +181,7 @@ def plan_workers(resources: dict[str, float], opening: Opening, workers: int | N
 def _connected(address: str) -> Iterator[Any]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # its C++ core writes straight to the terminal
+    os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")  # which prints SIGTERM as if a crash
     if address == "local":
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, this keeps Ray on loopback
     elif address != "auto":
@@ -192,7 +193,7 @@ def _connected(address: str) -> Iterator[Any]:
     logging.disable()  # a failure is reported once, by us
     try:
         try:
-            with _without_dashboard(ray):
+            with _without_dashboard(ray), _keeping_sigterm(ray):
                 dashboard = False if address == "local" else None
                 ray.init(address, include_dashboard=dashboard, log_to_driver=False)
         except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
@@ -220,6 +221,18 @@ def _without_dashboard(ray: Any) -> Iterator[None]:
         yield
     finally:
         node.start_api_server = start
+
+
+@contextmanager
+def _keeping_sigterm(ray: Any) -> Iterator[None]:
+    """Ray would replace our handler for good, with ones that wait half a minute or exit with other codes."""
+    utilities = ray._private.utils
+    take_over = getattr(utilities, "set_sigterm_handler", None)
+    utilities.set_sigterm_handler = lambda _: None
+    try:
+        yield
+    finally:
+        utilities.set_sigterm_handler = take_over
 
 
 def _check_reachable(address: str) -> None:
