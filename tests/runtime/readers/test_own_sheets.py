@@ -146,6 +146,13 @@ def test_hedges_a_reader_and_patients_are_named_until_options_settle_them():
         ("classA", "classB", "+"),
         ("none", "MSI-H", "MSI-L"),
         ("1p/19q", "T1", "T10"),
+        ("ccRCC", "chRCC", "pRCC"),
+        ("macro", "micro", "negative"),
+        ("Typical carcinoid", "Atypical carcinoid", "normal"),
+        ("HGSOC", "LGSOC", "normal"),
+        ("ER+/PR+", "ER+/PR-", "ER-/PR-"),
+        ("8140/3", "8070/3", "8140/2"),
+        ("3+3", "3+4", "4+3"),
     ],
 )
 def test_sound_classes_raise_no_doubt(names):
@@ -161,6 +168,7 @@ def test_sound_classes_raise_no_doubt(names):
             "stroma to fat",
             "stromas",
             "sttroma",
+            "<b>fat</b>",
             "Unknown",
             "None",
             "ND",
@@ -172,6 +180,21 @@ def test_sound_classes_raise_no_doubt(names):
 )
 def test_doubtful_classes_are_quoted(name):
     assert repr(name) in read_aloud("f", labels=diagnoses("stroma", "fat", name))[1]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("edema", "oedema"),
+        ("haemangioma", "hemangioma"),
+        ("leukaemia", "leukemia"),
+        ("tumor", "tumour"),
+        ("a/b", "a/c", "b/c"),
+        ("0 1", "0 2", "1 2"),
+    ],
+)
+def test_spellings_and_lists_that_only_show_side_by_side_are_quoted(names):
+    assert f"second spellings: {', '.join(map(repr, names))};" in read_aloud("f", labels=diagnoses(*names))[1]
 
 
 @pytest.mark.parametrize(
@@ -208,6 +231,7 @@ def test_a_mark_for_nothing_is_no_class(mark):
         ("Alphaoma, type X", "Alphaoma, type Y", "Betaoma, type X"),
         ("Glioblastoma, IDH-wildtype", "Glioblastoma", "Meningioma"),
         ("carcinoma,NOS", "normal", "polyp"),
+        ("glioma,NEC", "normal", "polyp"),
     ],
 )
 def test_a_comma_that_may_lie_within_a_name_is_refused_until_the_classes_are_known(cells):
@@ -226,6 +250,24 @@ def test_comma_lists_are_lists(cells):
     assert list(sets_of(read_bags("f", labels=diagnoses(*cells))).values()) == [
         cell.replace(", ", ";") for cell in cells
     ]
+
+
+@pytest.mark.parametrize(
+    "cells", [("('1', '2')", "('3',)"), ("(1, 2)", "(3,)"), ('c(""1"", ""2"")', "3"), ("c(1, 2)", "3")]
+)
+def test_tuples_and_r_vectors_are_lists(cells):
+    assert sets_of(read_aloud("f", labels=diagnoses(*cells))[0]) == {"s1": "1;2", "s2": "3"}
+
+
+def test_nec_may_be_a_class_among_lists():
+    bags, said = read_aloud("f", labels=diagnoses("NET, NEC", "ADC, NET", "ADC, NEC"))
+    assert sets_of(bags) == {"s1": "NEC;NET", "s2": "ADC;NET", "s3": "ADC;NEC"}
+    assert "read as lists: 'NET, NEC', 'ADC, NEC';" in said
+
+
+def test_readers_are_lettered_beyond_f():
+    bags = read_bags("f", labels=sheet("id,reader F,reader G / s1,a,b / s2,b,b / s3,a,a"))
+    assert (bags.readings.names.tolist(), sets_of(bags)["s1"]) == (["reader F", "reader G"], "a;b")
 
 
 @pytest.mark.parametrize(
@@ -447,6 +489,21 @@ def test_flags_of_other_things_stay_features():
     assert bags.width == 4
     bags, said = read_aloud("t.csv", bag_column="id", labels=sheet("id,label / x,hot / y,cold / z,hot"))
     assert (bags.width, "features with the name of a class: 'hot'" in said) == (4, True)
+
+
+def test_numbered_features_are_not_taken_for_numbered_classes():
+    bags = read_bags(sheet("id,label,0,1,2 / x,0,1,0,1 / y,1,1,1,0 / z,1,0,0,1", "t.csv"), bag_column="id")
+    assert bags.instances.tolist() == [[1, 0, 1], [1, 1, 0], [0, 0, 1]]
+    flagged = sheet("id,f,0,1 / x,0.5,1,0 / y,1.5,1,1 / z,2.5,0,1", "t.csv")
+    bags = read_bags(flagged, bag_column="id", classes=["0", "1"])
+    assert (bags.width, sets_of(bags)) == (1, {"x": "0", "y": "0;1", "z": "1"})
+
+
+def test_a_measurement_is_not_taken_for_readers():
+    with pytest.raises(InputError, match="column 'expert' holds fractions"):
+        read_bags(sheet("id,label,f,expert / x,a,1,0.25 / y,b,2,0.5", "t.csv"), bag_column="id")
+    bags = read_bags(sheet("id,label,f,expert / x,a,1,1.0 / y,b,2,2.0", "t.csv"), bag_column="id")
+    assert readings_of(bags) == [("x", "1.0", "a"), ("y", "2.0", "b")]
 
 
 def test_a_long_table_takes_the_options_of_a_sheet():

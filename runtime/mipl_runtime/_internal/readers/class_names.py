@@ -14,7 +14,9 @@ from mipl_runtime._internal.readers.names import plain, warn_of
 from mipl_runtime._internal.readers.tables import read_columns
 
 _SEPARATOR = "[;|]"
-_QUALIFIERS = ("nos", "nec", "not otherwise specified")  # follow a comma within a diagnosis
+_QUALIFIERS = ("nos", "not otherwise specified")  # follow a comma within a diagnosis
+_QUALIFIER_OR_CLASS = "nec"  # not elsewhere classified, or neuroendocrine carcinoma
+_TUPLE = re.compile(r"""c?\((\s*('[^']*'|"[^"]*"|\d+)\s*,)+(\s*('[^']*'|"[^"]*"|\d+))?\s*\)""")
 _CLASS_HEADERS = ("class", "classes", "classname")
 
 
@@ -143,21 +145,22 @@ class Vocabulary:
         if not trailing or all(part.isdecimal() for part in parts):
             return
         is_qualified = any(part.casefold() in _QUALIFIERS for part in trailing)
-        if is_qualified or (", " in cell and not self._has_lists):
+        may_be_qualified = any(part.casefold() == _QUALIFIER_OR_CLASS for part in trailing)
+        if is_qualified or ((may_be_qualified or ", " in cell) and not self._has_lists):
             raise InputError(
                 f"{cell!r} could be one class, or a list of {len(parts)}: if it is one, declare the classes "
                 "with --class-map; if it is a list, do that or part it by ;"
             )
-        if not self._has_lists or any(len(self._before[part]) < 2 for part in trailing):
+        if may_be_qualified or not self._has_lists or any(len(self._before[part]) < 2 for part in trailing):
             self._unsure_lists[cell] = None
 
     def _listed(self, cell: str) -> list[str]:
-        """Brackets and quotes are how pandas and NumPy write a list."""
+        """Brackets and quotes are how pandas, NumPy and R write a list."""
         in_quotes = [single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", cell)]
         if in_quotes:
             return [name for part in in_quotes if (name := part.strip())]
         if re.search("[,;|]", cell):
-            return _parts(cell[1:-1], "[,;|]")
+            return _parts(cell.removeprefix("c")[1:-1], "[,;|]")
         words = cell[1:-1].split()
         if words[1:] and not all(word.isdecimal() or word in self._cells for word in words):
             self._unsure_lists[cell] = None
@@ -201,7 +204,7 @@ def _not_blank(name: str) -> str:
 
 
 def _is_bracketed(cell: str) -> bool:
-    return cell[:1] + cell[-1:] in ("[]", "{}")
+    return cell[:1] + cell[-1:] in ("[]", "{}") or _TUPLE.fullmatch(cell) is not None
 
 
 def _parts(cell: str, separator: str) -> list[str]:

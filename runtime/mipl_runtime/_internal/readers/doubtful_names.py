@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 # What people and programs write for nothing. A leading apostrophe is how a spreadsheet is told to keep text.
 _BLANK = re.compile(
@@ -22,6 +22,7 @@ _MAYBE_BLANK = re.compile(
 )
 _UNSURE = re.compile(
     r"\?|^\d{4}-\d\d-\d\d 00:00:00$"  # a spreadsheet takes the hedge 1/2 for a date
+    r"|</\w+>|&nbsp"  # left by a web page
     r"|\b(unsure|not sure|uncertain|unclear|unknown|unk|undetermined|indeterminate|equivocal|inconclusive"
     r"|missing|pending|maybe|perhaps|possibl[ey]|probabl[ey]|likely|favou?r(s|ed|ing)?|cannot|can't|don't know"
     r"|suspicious for|suspected|suggestive of|(consistent|compatible) with|rule out|c/w|r/o|query|at least)\b"
@@ -32,6 +33,7 @@ _BETWEEN = re.compile(r"\s*(?:[/,+&]|\b(?:or|and|vs\.?|versus)(?=\s))\s*", re.IG
 _ANNOTATED = re.compile(r"[~(*]*(.+?)(?:[*)]+|\s*\(.*\))?")  # such as ~a, (a), a* and a (80%)
 _WORD = re.compile(r"[^\W_]+")
 _AS_NUMBER = {"true": "1", "false": "0"}
+_DIGRAPH = re.compile(r"[ao](?=e\w{3})")  # as in oedema and haemangioma
 _LONGEST = 200  # letters of a name that are looked at
 
 
@@ -56,11 +58,12 @@ def doubtful(classes: Collection[str]) -> set[str]:
         found.add("-1")
     if [name for name in names if len(name) == 1 and name.isalpha()] == ["x"]:
         found |= {"x", "X"}.intersection(classes)
+    found |= _lists_among(folded)
     alike: dict[str, set[str]] = defaultdict(set)
     for name, text in folded.items():
         if _is_made_of(text, names):
             found.add(name)
-        for slip in _slips(text):
+        for slip in {*_slips(text), *_slips(_DIGRAPH.sub("", text))}:
             alike[slip].add(name)
     return found.union(*(spellings for spellings in alike.values() if len(spellings) > 1))
 
@@ -77,11 +80,25 @@ def _is_made_of(name: str, classes: Collection[str]) -> bool:
     return bare is not None and bare[1] != name and bare[1] in classes
 
 
+def _lists_among(folded: Mapping[str, str]) -> set[str]:
+    """Such as a/b and b/c, or 0 1 and 1 2, where no class stands alone: one name ends as another begins."""
+    lists = {}
+    for name, text in folded.items():
+        parts = text.split() if text.replace(" ", "").isdecimal() else re.split(r"\s*/\s*", text)
+        if parts[1:] and all(parts) and len(set(parts)) == len(parts):
+            lists[name] = parts
+    firsts = {parts[0] for parts in lists.values()}
+    return set(lists) if any(firsts.intersection(parts[1:]) for parts in lists.values()) else set()
+
+
 def _slips(name: str) -> Iterator[str]:
-    """Two names that share one of these are a letter apart. Short words and last letters tell grades apart."""
+    """Two names that share one of these are a letter apart.
+
+    Short words and last letters tell grades apart, and first letters tell typical from atypical, or ccRCC from chRCC.
+    """
     yield re.sub(r"(?<=\w{4})s$|(?<=\w)[\s_-]+(?=\w)", "", name)
     yield name.lstrip("0") or "0" if name.isdecimal() else _AS_NUMBER.get(name, name)
     for word in re.finditer(r"[^\W\d_]{5,30}", name):
-        for index in range(word.start(), word.end() - 1):
+        for index in range(word.start() + 2, word.end() - 1):
             if not re.fullmatch("[ivx]+", name[index : word.end()]):
                 yield name[:index] + name[index + 1 :]

@@ -31,6 +31,7 @@ with needing("cohort"):
     import pandas
 
 _COORDS = ("coord_x", "coord_y")
+_FRACTION = r"-?\d*\.\d*[1-9]\d*"
 _SUMMARIES = ("total", "totals", "grandtotal", "sum", "mean", "average")  # in a last row
 
 
@@ -158,6 +159,15 @@ def _open(path: Path, reading: Reading, named: roles.Named) -> _LongTable:
     instances = _instances(table.drop(columns=described))
 
     texts = tables.as_text(table[described])
+    for name in about:
+        if (
+            name not in chosen.all()
+            and roles.names_reader(name)
+            and texts[name].str.fullmatch(_FRACTION).any()
+        ):
+            raise InputError(
+                f"column {name!r} holds fractions, so it names no readers: rename it, or --exclude it"
+            )
     if (nameless := texts[key] == "").any():
         raise InputError(f"row {nameless.idxmax()} has nothing in column {key!r}")
     members, ids = texts[key].factorize()
@@ -203,7 +213,14 @@ def _without_flags(path: Path, table: _LongTable, classes: Collection[str]) -> t
         if np.array_equal(column, column[firsts][table.members]):
             steady[names[index]] = column[firsts] == 1
     varying = [name for name, values in steady.items() if values.any() and not values.all()]
-    flags = [name for name in steady if plain(name) in classes and (name in varying or not name.isdecimal())]
+    # Pandas numbers the columns that have no names, and classes are often numbered too.
+    numbered = [name for name in names if name.isdecimal()]
+    are_flags = all(name in steady and name in classes for name in numbered)
+    flags = [
+        name
+        for name in steady
+        if plain(name) in classes and (not name.isdecimal() or (are_flags and name in varying))
+    ]
 
     has_long_bags = len(firsts) < len(features)
     may_be_flags = not classes and 1 < len(varying) < len(names) and has_long_bags

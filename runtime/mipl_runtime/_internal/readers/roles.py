@@ -11,7 +11,7 @@ FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false"
 
 # Of plain names. Ids are by preference, since a sheet may have several.
 ID_NAMES = ("id", "bag", "bagid", "slide", "slideid", "image", "file", "filename", "path")
-_ONE_READER = r"(reader|pathologist|rater|annotator)(\d+|[abcdef])"
+_ONE_READER = r"(reader|pathologist|rater|annotator)(\d+|[a-m])"
 _OPINION = re.compile(rf"(candidates?|labels|diagnosis)\d*|{_ONE_READER}")
 _LIST_ITEM = re.compile(r"(candidates?|labels)\d*")  # several of these are one list, and no readers
 _TRUTH = re.compile("truelabel|truth|label")
@@ -63,6 +63,10 @@ def names_bag(column: str) -> bool:
 
 def gives_labels(column: str) -> bool:
     return any(pattern.fullmatch(plain(column)) for pattern in (_OPINION, _TRUTH, _READER))
+
+
+def names_reader(column: str) -> bool:
+    return _READER.fullmatch(plain(column)) is not None
 
 
 def describes_bag(column: str) -> bool:
