@@ -433,6 +433,26 @@ def test_a_title_above_the_header_is_named_and_left_out():
         assert (sets_of(bags), "taken as a title: 'Readings of 2026'" in said) == (PLAIN, True)
 
 
+def test_remarks_without_a_name_of_their_own_are_named_and_left_out():
+    text = "id,A,Comment,B,Comment, / s1,a,fold,b,,recut / s2,b,,b,pale, / s3,a,,a,,"
+    bags, said = read_aloud("f", labels=sheet(text), label_column=["A", "4"])
+    assert sets_of(bags) == {"s1": "a;b", "s2": "b", "s3": "a"}
+    assert said == "sheet.csv: columns that are not used: 'Comment', 'Comment (column 5)', 'column 6'"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("id,candidates, / s1,a,b / s2,b, / s3,a,", "needs a name for every column"),
+        ("id,label, / s1,a,p / s2,b,q / s3,a,r", "needs a name for every column"),
+        ("id,Dx,Dx / s1,a,b / s2,b,b / s3,a,a", "more than one column named 'dx'"),
+    ],
+)
+def test_other_columns_need_a_name_of_their_own(text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_bags("f", labels=sheet(text))
+
+
 def test_a_formula_that_was_never_calculated_is_named():
     labels = workbook(main=[["id", "label"], ["s1", "a"], ["s2", "b"], ["s3", "=B2"]])
     assert "formulas with no result, which are read as empty: 'main!B4'" in read_aloud("f", labels=labels)[1]

@@ -45,7 +45,7 @@ def read_sheet(
     The bags may have labels of their `own`. Columns that were found `elsewhere` need not be here too.
     """
     matcher = Matcher(ids)
-    tables = [read_columns(path, may_have_title=True) for path in reading.labels]
+    tables = [read_columns(path, may_have_notes=True) for path in reading.labels]
     named = named_columns(reading, split)
     if split and split.sheet:
         tables.append(read_split_sheet(split.sheet, matcher, with_labels=bool(tables), is_test=split.is_test))

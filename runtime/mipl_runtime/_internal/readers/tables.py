@@ -32,6 +32,7 @@ MISSING = ("", "nan", "na")  # in lower case: cells that stand for a missing num
 SIDE = "(side)"  # a column of our own, for the side of a published split
 
 _LEADING_ROWS = 100
+_REMARKS = re.compile("(comment|note|remark|date|time)s?|confidence|certainty|initials")  # beside each reader
 _MEMORY_PER_LETTER = 3  # bytes that parsing takes at the least
 _TOO_LARGE = "does not fit in memory: divide it, or save a feature file for each bag, which stays on disk"
 
@@ -124,8 +125,8 @@ def read_text_table(path: Path) -> Table:
     return with_header(cells.iloc[1:], list(cells.iloc[0]))
 
 
-def read_columns(path: Path, *, may_be_one_row: bool = False, may_have_title: bool = False) -> TextTable:
-    """A sheet: a CSV file, or a workbook's worksheet."""
+def read_columns(path: Path, *, may_be_one_row: bool = False, may_have_notes: bool = False) -> TextTable:
+    """A sheet: a CSV file, or a workbook's worksheet. Notes are a title above it, and remarks beside its rows."""
     file, worksheet = file_and_worksheet(path)
     open_input(file).close()
     with naming(path):
@@ -135,11 +136,11 @@ def read_columns(path: Path, *, may_be_one_row: bool = False, may_have_title: bo
             cells = _read_worksheet(file, worksheet)
         else:
             cells = _without_gaps(as_text(read_cells(file, dtype=str)))
-        if may_have_title:
+        if may_have_notes:
             cells = _without_title(path, cells)
         if len(cells) < (1 if may_be_one_row else 2):
             raise InputError("has no rows under its header")
-        header = list(cells.iloc[0])
+        header = _with_notes_named(cells) if may_have_notes else list(cells.iloc[0])
         _check_header(header)
     columns = {name: cells.iloc[1:, index].tolist() for index, name in enumerate(header)}
     return TextTable(str(path), columns, cells.index[1:].tolist())
@@ -172,6 +173,25 @@ def _without_title(path: Path, cells: Table) -> Table:
         return cells
     warn_of(path, "rows above the header that are taken as a title", [row.pop() for row in texts[:count]])
     return rest
+
+
+def _with_notes_named(cells: Table) -> list[str]:
+    """The header, with a name of its own for each column of remarks that has none, or repeats another's."""
+    header = list(cells.iloc[0])
+    if len(set(map(plain, header)) - {""}) < 2:
+        return header
+    columns = [[cell for cell in cells.iloc[1:, index] if cell] for index in range(len(header))]
+    holders = Counter(cell for column in columns for cell in set(column))
+    seen = set()
+    for index, (name, column) in enumerate(zip(header, columns, strict=True)):
+        if index and not name:
+            # Cells that other columns have too may be the rest of a list that was parted at its commas.
+            if 2 * len(column) < len(cells) - 1 and all(holders[cell] == 1 for cell in column):
+                header[index] = f"column {index + 1}"
+        elif plain(name) in seen and _REMARKS.fullmatch(plain(name)):
+            header[index] = f"{name} (column {index + 1})"
+        seen.add(plain(name))
+    return header
 
 
 def _without_gaps(cells: Table) -> Table:
