@@ -29,6 +29,10 @@ from mipl_training._internal.runs.start import Start
 from mipl_training._internal.steps import Ranks
 
 _SAVE_SECONDS = 1.0  # a kill costs at most this much work, or one epoch
+_INITIAL_BAGS = (
+    "The bags that --init's model trained on are not checked: "
+    "these scores hold only if it saw none of the test bags."
+)
 
 
 class Finished(NamedTuple):
@@ -133,6 +137,8 @@ class Run:
     ) -> Finished:
         checkpoint = finished_checkpoint(trainer.model, self._parts.training)
         scores = write_model_and_answers(checkpoint, self._parts, calibrate_on, folder)
+        if self._start.init_record and scores.kept_apart:
+            scores = scores._replace(kept_apart=f"{scores.kept_apart} {_INITIAL_BAGS}")
         record = record | {
             **self._routes.record(),
             "epochs_by_route": Counter(self._route_by_epoch),
