@@ -4,39 +4,45 @@
  *
  * For each it prints the most probable class and every class's probability, separated by tabs.
  */
+#include <ctype.h>
 #include <mipl.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Returns the numbers in a file, between commas or spaces, or NULL if it holds anything else. */
-static float *read_numbers(const char *path, int64_t *count) {
+/* Returns a file's instances, or NULL unless its lines each hold `width` numbers, between commas or spaces. */
+static float *read_instances(const char *path, int64_t width, int64_t *instance_count) {
     FILE *file = fopen(path, "r");
-    float *numbers = NULL, number;
-    int64_t room = 0;
-    int scanned;
+    float *numbers = NULL;
+    int64_t count = 0, room = 0, in_line = 0;
+    int next, sound = 1;
     if (!file) return NULL;
-    for (*count = 0; (scanned = fscanf(file, "%f ,", &number)) == 1; numbers[(*count)++] = number) {
-        if (*count == room) {
-            float *larger = realloc(numbers, (room = 2 * room + 1024) * sizeof *numbers);
-            if (!larger) break;
-            numbers = larger;
+    do {
+        next = getc(file);
+        if (next == '\n' || next == EOF) {
+            sound = (in_line == 0 || in_line == width) && !ferror(file);
+            in_line = 0;
+        } else if (next != ',' && !isspace(next)) {
+            float *larger = count < room ? numbers : realloc(numbers, (room = 2 * room + 1024) * sizeof *numbers);
+            if (larger) numbers = larger;
+            sound = larger && ungetc(next, file) != EOF && fscanf(file, "%f", &numbers[count++]) == 1;
+            ++in_line;
         }
-    }
+    } while (sound && next != EOF);
     fclose(file);
-    if (scanned == EOF) return numbers;
+    *instance_count = count / width;
+    if (sound) return numbers;
     free(numbers);
     return NULL;
 }
 
 /* Returns NULL, or what went wrong. */
-static const char *classify(const mipl_model *model, const float *instances, int64_t values) {
-    const int64_t classes = mipl_class_count(model), offsets[2] = {0, values / mipl_width(model)};
+static const char *classify(const mipl_model *model, const float *instances, int64_t instance_count) {
+    const int64_t classes = mipl_class_count(model), offsets[2] = {0, instance_count};
     int64_t best = 0, c;
     float *probabilities;
-    if (values % mipl_width(model) != 0) return "its instances do not have the model's width";
     if (!(probabilities = malloc(classes * sizeof *probabilities))) return "out of memory";
 
-    if (mipl_predict(model, instances, offsets[1], offsets, 1, probabilities) != MIPL_OK) {
+    if (mipl_predict(model, instances, instance_count, offsets, 1, probabilities) != MIPL_OK) {
         free(probabilities);
         return mipl_last_error();
     }
@@ -53,6 +59,7 @@ static const char *classify(const mipl_model *model, const float *instances, int
 int main(int argc, char **argv) {
     mipl_model *model;
     const char *error = NULL;
+    char unreadable[64];
     int i;
     if (argc < 3) {
         fprintf(stderr, "usage: %s model.mipl bag.csv ...\n", argv[0]);
@@ -62,10 +69,11 @@ int main(int argc, char **argv) {
         fprintf(stderr, "error: %s\n", mipl_last_error());
         return 2;
     }
+    snprintf(unreadable, sizeof unreadable, "cannot be read as lines of %lld numbers", (long long)mipl_width(model));
     for (i = 2; i < argc && !error; ++i) {
-        int64_t values;
-        float *instances = read_numbers(argv[i], &values);
-        error = instances ? classify(model, instances, values) : "cannot be read as numbers";
+        int64_t instance_count;
+        float *instances = read_instances(argv[i], mipl_width(model), &instance_count);
+        error = instances ? classify(model, instances, instance_count) : unreadable;
         if (error) fprintf(stderr, "error: %s: %s\n", argv[i], error);
         free(instances);
     }

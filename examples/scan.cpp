@@ -39,6 +39,7 @@ void scan(const mipl_model* model) {
     const std::unique_ptr<mipl_bag, decltype(&mipl_bag_close)> bag(opened, mipl_bag_close);
 
     for (std::string line; std::getline(std::cin, line);) {
+        if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
         check(mipl_bag_add(bag.get(), parse_instance(line, mipl_width(model)).data(), 1));
     }
 

@@ -87,6 +87,30 @@ def test_the_c_example_explains_a_bad_bag(examples, tmp_path):
     assert done.stderr.endswith("bag.csv: bag 0 has NaN in instance 1, feature 2\n")
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["1,2,3,4\n5,6,7,8\n9,1,2,3\n", "1,2,3,4,5,6,7\n8,9,1,2,3", "1,2,3,4,5,6,7,8,9,1,2,3\n", "a,b,c,d,e,f\n"],
+)
+def test_the_examples_refuse_lines_of_another_width(examples, tmp_path, text):
+    (tmp_path / "bag.csv").write_text(text)
+    for done in (
+        run(examples / "classify", FIXTURES[0], tmp_path / "bag.csv", check=False),
+        run(examples / "scan", FIXTURES[0], input=text, check=False),
+    ):
+        assert (done.returncode, done.stdout, done.stderr.endswith(" 6 numbers\n")) == (2, "", True)
+
+
+@pytest.mark.parametrize("text", ["1,2,3,4,5,6\r\n6,5,4,3,2,1\r\n\r\n", "1 2 3 4 5 6 \n\n6, 5, 4, 3, 2,\t1"])
+def test_the_examples_take_any_line_ends_and_blank_lines(examples, tmp_path, text):
+    (tmp_path / "bag.csv").write_text(text)
+    instances = np.float32([[1, 2, 3, 4, 5, 6], [6, 5, 4, 3, 2, 1]])
+    (expected,) = Classifier.load(FIXTURES[0]).predict(instances, [0, 2]).probabilities
+    classified = run(examples / "classify", FIXTURES[0], tmp_path / "bag.csv").stdout
+    scanned = run(examples / "scan", FIXTURES[0], input=text).stdout.splitlines()[1]
+    for printed in (classified.split("\t"), scanned.split()):
+        assert_array_equal(np.float32(printed[1:]), expected)
+
+
 def test_the_cpp_example(examples, model, bag_files):
     classifier = Classifier.load(model)
     expected = classifier.predict(BAGS.instances, BAGS.offsets, attention=True, novelty=True)
