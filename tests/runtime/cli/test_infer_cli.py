@@ -2,6 +2,7 @@ import csv
 import io
 import os
 import pty
+import shlex
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from mipl_runtime import Classifier
 from tests.support import CLASSES, accuracy, make_bags
 
 BAGS = replace(make_bags(40, seed=7), candidates=None)
@@ -121,6 +123,35 @@ def test_a_newer_checkpoint_beside_the_model_is_pointed_out(checkpoint, command)
     finished = command("mipl-infer", "bags.npz")
     assert finished.code == 0
     assert "warning: model.onnx was not exported from the present model.pt" in finished.err
+
+
+def test_the_export_that_a_message_names_is_its_remedy(checkpoint, command):
+    def follow(message):
+        assert command(*shlex.split(message.split("`")[1])).code == 0
+
+    infer = ("mipl-infer", "bags.npz", "--model", "my model.mipl")
+    checkpoint.save("model.pt")
+    follow(command(*infer).refusal())
+    assert command(*infer).code == 0
+
+    assert command("mipl-export", "model.pt", "-o", "my model.mipl", "--precision", "int8").code == 0
+    replace(checkpoint, extractor="another").save("my model.pt")
+    follow(command(*infer).err)
+    assert "was not exported" not in command(*infer).err
+    assert Classifier.load("my model.mipl").precision == "int8"
+
+
+def test_an_unreadable_checkpoint_beside_the_model_stops_nothing(checkpoint, command, monkeypatch):
+    def open_all_but_checkpoints(path, *arguments, **options):
+        if path.suffix == ".pt":
+            raise PermissionError(13, "Permission denied")
+        return open_path(path, *arguments, **options)
+
+    expected, open_path = command("mipl-infer", "bags.npz"), Path.open
+    checkpoint.save("model.pt")
+    monkeypatch.setattr(Path, "open", open_all_but_checkpoints)
+    finished = command("mipl-infer", "bags.npz")
+    assert (finished.code, finished.out) == (0, expected.out)
 
 
 def test_bad_input_is_one_line(checkpoint, command, monkeypatch):

@@ -1,6 +1,8 @@
 """The options by which a command names a model and how to run it, and the opening of that model."""
 
+import shlex
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +10,7 @@ import typer
 
 from mipl_runtime._internal.backends import BackendName, Classifier, DeviceName
 from mipl_runtime._internal.base import InputError
-from mipl_runtime._internal.model import file_sha256
+from mipl_runtime._internal.model import FLAT_SUFFIX, file_sha256
 
 Model = Annotated[Path, typer.Option(envvar="MIPL_MODEL", help="From mipl-export.")]
 Backend = Annotated[BackendName, typer.Option(help="auto takes the fastest that covers the model.")]
@@ -18,11 +20,23 @@ MaxInstances = Annotated[int | None, typer.Option(min=1, help="Instances in flig
 
 def load_classifier(model: Path, **options: Any) -> Classifier:
     if not model.exists():
-        raise InputError(f"{model}: no such model: make it with `mipl-export model.pt`, or give --model")
+        export = _export_command(Path("model.pt"), model)
+        raise InputError(f"{model}: no such model: make it with `{export}`, or give --model")
     classifier = Classifier.load(model, **options)
     checkpoint = model.with_suffix(".pt")
-    if checkpoint.is_file() and file_sha256(checkpoint) != classifier.checkpoint_sha256:
-        warnings.warn(
-            f"{model} was not exported from the present {checkpoint}: run mipl-export again", stacklevel=1
-        )
+    with suppress(InputError):  # a server's account need not be able to read the checkpoint
+        if checkpoint.is_file() and file_sha256(checkpoint) != classifier.checkpoint_sha256:
+            export = _export_command(checkpoint, model, classifier.precision)
+            warnings.warn(
+                f"{model} was not exported from the present {checkpoint}: run `{export}`", stacklevel=1
+            )
     return classifier
+
+
+def _export_command(checkpoint: Path, model: Path, precision: str = "fp32") -> str:
+    words = ["mipl-export", str(checkpoint)]
+    if model != Path("model.onnx") and model.suffix.lower() in (".onnx", FLAT_SUFFIX):
+        words += ["-o", str(model)]
+    if precision != "fp32":
+        words += ["--precision", precision]
+    return shlex.join(words)
