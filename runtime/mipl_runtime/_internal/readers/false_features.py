@@ -37,7 +37,7 @@ def _check_for_labels(source: str, bags: Bags, features: Floats, names: Sequence
     firsts = features[bags.offsets[:-1][filled]]
     is_steady = (firsts == features[bags.offsets[1:][filled] - 1]).all(axis=0)
     classes, giveaways = set(map(plain, bags.class_names())), []
-    for column in np.flatnonzero(is_steady & (firsts != firsts[0]).any(axis=0)):
+    for column in np.flatnonzero(is_steady & (firsts != firsts[0]).any(axis=0)).tolist():
         name, values = names[column], firsts[:, column]
         if not np.array_equal(features[:, column], np.repeat(values, sizes[filled])):
             continue
