@@ -87,7 +87,7 @@ def _by_truth(train: Bags, test: Bags, seed: int) -> Figures:
 
 
 def cohorts(seed: int) -> dict[str, Figures]:
-    rows = {}
+    rows: dict[str, Figures] = {}
     for name in "AB":
         train, test = make_cohort(name, seed)
         rows |= {f"{name}: `{method}`": _ours(method, train, test, seed) for method in _METHODS}

@@ -469,6 +469,13 @@ def test_a_mark_for_another_row_is_no_patient(mark):
         read_bags("f", labels=sheet(f"id,label,patient / s1,a,P1 / s2,b,{mark} / s3,a,P2"))
 
 
+def test_a_class_that_only_ends_sorted_lists_is_read_and_quoted(slides):
+    slides(*PLAIN, "s4")
+    bags, said = read_aloud("f", labels=diagnoses("a, c", "b, c", "a", "b"))
+    assert list(sets_of(bags).values()) == ["a;c", "b;c", "a", "b"]
+    assert "read as lists: 'a, c', 'b, c';" in said
+
+
 def test_a_comma_before_a_number_may_lie_within_a_name():
     with pytest.raises(InputError, match="could be one class, or a list of 2"):
         read_bags("f", labels=diagnoses("glioma, 2", "glioma, 3", "normal"))

@@ -146,7 +146,9 @@ class Vocabulary:
             return
         is_qualified = any(part.casefold() in _QUALIFIERS for part in trailing)
         may_be_qualified = any(part.casefold() == _QUALIFIER_OR_CLASS for part in trailing)
-        if is_qualified or ((may_be_qualified or ", " in cell) and not self._has_lists):
+        # In sorted lists the last class never leads, but it follows several that stand alone.
+        ends_lists = all(len(self._before[part].intersection(self._cells)) > 1 for part in trailing)
+        if is_qualified or ((may_be_qualified or ", " in cell) and not (self._has_lists or ends_lists)):
             raise InputError(
                 f"{cell!r} could be one class, or a list of {len(parts)}: if it is one, declare the classes "
                 "with --class-map; if it is a list, do that or part it by ;"
