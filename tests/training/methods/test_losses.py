@@ -12,7 +12,7 @@ import scipy.stats
 import torch
 from numpy.testing import assert_allclose
 
-from mipl_training._internal.methods import BagState
+from mipl_training._internal.methods import BagState, miplgp
 from mipl_training._internal.methods.pl_aggd import project_onto_simplex
 from mipl_training._internal.steps import Noise, Step
 from tests.support import CPU, make_bags, run_epochs, start_trainer
@@ -267,7 +267,20 @@ def test_fastmipl_stores_the_training_bags_statistics():
     )
 
 
-def test_miplgp_is_the_exact_gaussian_process_on_few_instances():
+def test_miplgp_fits_its_kernel_on_a_seeded_sample_of_long_bags():
+    model = start_trainer(BAGS, method="miplgp").model
+    instances = torch.randn(40_000, 6, generator=torch.Generator().manual_seed(0))
+    candidates = torch.tensor(BAGS.candidates[:2])
+    long = Step(instances, torch.tensor([0, 30_000, 40_000]), candidates, None, None)
+    first, second = (model.loss(long, Noise(3, 0, CPU)).item() for _ in range(2))
+    rows = Noise(3, 0, CPU).uniform(40_000).argsort()[-800:].sort().values
+    sample = Step(instances[rows], torch.tensor([0, (rows < 30_000).sum(), 800]), candidates, None, None)
+    assert first == second == pytest.approx(model.loss(sample, None).item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("block_rows", [17, 1 << 16])
+def test_miplgp_is_the_exact_gaussian_process_on_few_instances(monkeypatch, block_rows):
+    monkeypatch.setattr(miplgp, "_BLOCK_ROWS", block_rows)
     model = run_epochs(start_trainer(BAGS, method="miplgp", epochs=3)).model
     test = make_bags(5, seed=1).instances
     x, x_test = (numpy_of(model.scaling(torch.tensor(rows))) for rows in (BAGS.instances, test))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mipl_runtime._internal.bags import Bags
+from mipl_runtime._internal.base import Floats
 from mipl_runtime._internal.model import Architecture
 from mipl_training._internal.methods.catalogue import MiplgpSettings
 from mipl_training._internal.methods.model import BagState, Model, cosine_decay, normalised
@@ -22,6 +23,10 @@ _CONCENTRATION_FLOOR = 1e-4
 _DRAWS = 512
 _JITTER = 1e-6
 _CHUNK = 1024
+# A step of more instances takes a random sample. Its memory is their square, and beyond this many GPyTorch only
+# estimates the likelihood, from draws that the seed does not govern.
+_STEP_ROWS = 800
+_BLOCK_ROWS = 1 << 16  # whose features `finish` holds at once
 
 
 def dirichlet_targets(candidates: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,8 +38,8 @@ def dirichlet_targets(candidates: Tensor) -> tuple[Tensor, Tensor]:
 
 class Miplgp(Model):
     """An exact GP on all instances costs (k + 1) N^2 in memory, so there are two stages. Steps fit the kernel
-    by the exact marginal likelihood of a few bags each. `finish` then conditions on every instance through
-    inducing points, which is exact when there are no more distinct instances than those."""
+    by the exact marginal likelihood of a few bags each, or of a sample of a long one. `finish` then conditions on
+    every instance through inducing points, which is exact when there are no more distinct instances than those."""
 
     capturable = False
     fitted = ("inducing", "whitening", "projections", "roots")
@@ -70,8 +75,12 @@ class Miplgp(Model):
 
     def loss(self, step: Step, noise: Noise) -> Tensor:
         """The negative log marginal likelihood, summed over classes, for each instance."""
-        targets, variances = dirichlet_targets(step.candidates.repeat_interleave(step.offsets.diff(), dim=0))
-        kernel = self.kernel(self.scaling(step.instances)).to_dense()
+        instances, inherited = step.instances, step.candidates.repeat_interleave(step.offsets.diff(), dim=0)
+        if len(instances) > _STEP_ROWS:
+            sample = noise.uniform(len(instances)).topk(_STEP_ROWS).indices
+            instances, inherited = instances[sample], inherited[sample]
+        targets, variances = dirichlet_targets(inherited)
+        kernel = self.kernel(self.scaling(instances)).to_dense()
         covariances = kernel + torch.diag_embed((variances + self.log_noise.exp()).T)
         prior = gpytorch.distributions.MultivariateNormal(
             self.means[:, None].expand_as(targets.T), covariances
@@ -92,26 +101,31 @@ class Miplgp(Model):
         kernel = self.kernel(self.inducing.double()).to_dense() + _JITTER * self.kernel.outputscale * identity
         self.whitening = torch.linalg.solve_triangular(torch.linalg.cholesky(kernel), identity, upper=False)
 
-        # "Negative" is dropped before the softmax, so it is not needed.
-        classes = self.architecture.class_count
-        features = torch.cat(
-            [
-                self._features(torch.tensor(rows, device=self.device))
-                for rows in np.array_split(instances, math.ceil(len(instances) / _CHUNK))
-            ]
-        )
-        inherited = torch.tensor(bags.candidates).repeat_interleave(
-            torch.tensor(np.diff(bags.offsets)), dim=0
-        )
-        targets, variances = dirichlet_targets(inherited.to(self.device))
         projections, roots = [], []
-        for index in range(classes):
-            weighted = features / (variances[:, index, None] + self.log_noise[index].exp())
-            factor = torch.linalg.cholesky(identity + (weighted.T @ features).double())
-            pull = weighted.T @ (targets[:, index, None] - self.means[index])
-            projections.append(torch.cholesky_solve(pull.double(), factor).float())
+        for gram, pull in zip(*self._evidence(instances, bags), strict=True):
+            factor = torch.linalg.cholesky(identity + gram)
+            projections.append(torch.cholesky_solve(pull, factor).float())
             roots.append(torch.linalg.solve_triangular(factor, identity, upper=False).float())
         self.projections, self.roots = torch.cat(projections, dim=1), torch.stack(roots)
+
+    @torch.no_grad()
+    def _evidence(self, instances: Floats, bags: Bags) -> tuple[Tensor, Tensor]:
+        """Over all instances, the weighted products of the whitened features with themselves, [k, M, M], and
+        with the targets, [k, M, 1]. "Negative" is dropped before the softmax, so it is not needed."""
+        classes, points = self.architecture.class_count, len(self.inducing)
+        grams = self.whitening.new_zeros(classes, points, points)
+        pulls = self.whitening.new_zeros(classes, points, 1)
+        targets, variances = dirichlet_targets(torch.tensor(bags.candidates, device=self.device))
+        owners = torch.repeat_interleave(torch.tensor(np.diff(bags.offsets), device=self.device))
+        for start in range(0, len(instances), _BLOCK_ROWS):
+            block, own = instances[start : start + _BLOCK_ROWS], owners[start : start + _BLOCK_ROWS]
+            chunks = np.array_split(block, math.ceil(len(block) / _CHUNK))
+            features = torch.cat([self._features(torch.tensor(rows, device=self.device)) for rows in chunks])
+            for index in range(classes):
+                weighted = features / (variances[own, index, None] + self.log_noise[index].exp())
+                grams[index] += weighted.T @ features
+                pulls[index] += weighted.T @ (targets[own, index, None] - self.means[index])
+        return grams, pulls
 
     def moments(self, instances: Tensor) -> tuple[Tensor, Tensor]:
         """The posterior mean and variance of each class's process, [N, k]."""
