@@ -34,6 +34,12 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(mipl PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 # nodelete: worker threads outlive every model, so dlclose() must leave their code in place.
 target_link_options(mipl PRIVATE "LINKER:--version-script=${exports},--gc-sections,--as-needed,-z,nodelete")
+# Loading the shared C++ library would take longer than opening a model, and a device may not have it.
+include(CheckLinkerFlag)
+check_linker_flag(CXX "-static-libstdc++;-static-libgcc" MIPL_HAS_STATIC_RUNTIME)
+if(MIPL_HAS_STATIC_RUNTIME AND NOT MIPL_SANITIZE)
+  target_link_options(mipl PRIVATE -static-libstdc++ -static-libgcc)
+endif()
 
 install(TARGETS mipl mipl_static EXPORT mipl INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES ${PROJECT_SOURCE_DIR}/include/mipl.h TYPE INCLUDE)
