@@ -52,7 +52,9 @@ def _compile(source: Path, folder: Path, include: Path | None = None, library: P
     command: Command = ["cc"] if source.suffix == ".c" else ["c++", "-std=c++17"]
     command += ["-O2", source, "-o", program]
     if include and library:
-        command += [f"-I{include}", library, f"-Wl,--disable-new-dtags,-rpath,{library.parent}"]
+        # A peer may need the newer C++ library that lies beside it.
+        folder_options = [f"-L{library.parent}", f"-Wl,--disable-new-dtags,-rpath,{library.parent}"]
+        command += [f"-I{include}", library, *folder_options]
     subprocess.run(command, check=True)
     return program
 

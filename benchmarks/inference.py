@@ -11,7 +11,7 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from benchmarks import peers, workloads
-from benchmarks.timing import markdown, microseconds, time_contenders
+from benchmarks.timing import Call, markdown, microseconds, time_contenders
 from mipl_runtime import Bags, Classifier, Prediction
 from mipl_runtime._internal.model import ModelFile, Precision
 from mipl_training._internal.fitting import keep_freed_memory
@@ -51,12 +51,15 @@ def _rates(device: str) -> tuple[float, float]:
     size = 1536 if device == "cpu" else 8192
     matrix, product = torch.randn(2, size, size, device=device)
     pinned = torch.empty(size, size, pin_memory=device == "cuda")
-    calls = {
+    calls: dict[str, Call] = {
         "product": partial(torch.mm, matrix, matrix, out=product),
         "copy": partial(product.copy_, pinned, True),
     }
-    timings = time_contenders(calls, device=device)
-    return size**3 / timings["product"]["median_us"], pinned.nbytes / timings["copy"]["median_us"]
+    if device == "cpu":  # PyTorch's BLAS leaves AVX-512 unused on AMD's processors
+        calls["numpy"] = partial(np.matmul, matrix.numpy(), matrix.numpy(), out=product.numpy())
+    times = {name: timing["median_us"] for name, timing in time_contenders(calls, device=device).items()}
+    copy_time = times.pop("copy")
+    return size**3 / min(times.values()), pinned.nbytes / copy_time
 
 
 def _floor_us(case: Case, model: ModelFile, bags: Bags, device: str) -> float | None:

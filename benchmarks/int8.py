@@ -1,6 +1,5 @@
 """The slide model in int8, beside our own fp32 and the general runtimes' int8."""
 
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from benchmarks import peers, workloads
 from benchmarks.timing import markdown, time_contenders
+from mipl_ext import _cpu
 from mipl_runtime import Classifier
 from mipl_runtime._internal.model import ModelFile
 
@@ -16,8 +16,11 @@ _BAGS = 4
 _ALLOWED = 0.05  # in the logarithm of a probability, since the model is sure of these bags
 
 
-def _ours(classifier: Classifier, work: peers.Work) -> list[Any]:
-    return [classifier.predict(work.bags.instances, work.bags.offsets).probabilities]
+def _ours(path: Path, work: peers.Work, instruction_set: str) -> peers.Peer:
+    _cpu.use_instruction_set(instruction_set)
+    classifier = Classifier.load(path, backend="native", device="cpu")
+    _cpu.use_instruction_set(_cpu.instruction_sets()[0])
+    return lambda: [classifier.predict(work.bags.instances, work.bags.offsets).probabilities]
 
 
 def run(device: str) -> list[dict[str, Any]]:
@@ -26,10 +29,13 @@ def run(device: str) -> list[dict[str, Any]]:
     with TemporaryDirectory() as folder:
         narrow, full = (workloads.model_path("slide", name, Path(folder)) for name in ("int8", "fp32"))
         work = peers.Work(ModelFile.read(full), workloads.make_bags(workloads.SHAPES["slide"], _BAGS))
-        ours: dict[str, peers.Peer] = {
-            name: partial(_ours, Classifier.load(path, backend="native", device="cpu"), work)
-            for name, path in (("Ours", narrow), ("Ours in fp32", full))
-        }
+        best, *lesser = _cpu.instruction_sets()
+        ours = {"Ours": _ours(narrow, work, best), "Ours in fp32": _ours(full, work, best)}
+        if "avx2" in lesser:
+            ours |= {
+                "Ours on AVX2": _ours(narrow, work, "avx2"),
+                "Ours in fp32 on AVX2": _ours(full, work, "avx2"),
+            }
     forms = peers.int8_forms(work)
     others = peers.onnxruntime_peers(forms) | peers.openvino_peers({"static": forms["static"]})
 
