@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 PIP_NVCC = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]"
 INHERITED = (
     "MAKEFLAGS",
+    "MAKELEVEL",
     "CUDACXX",
     "CUDA_HOME",
     "CUDA_PATH",
