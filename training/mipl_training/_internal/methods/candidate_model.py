@@ -12,7 +12,7 @@ from mipl_runtime._internal.model import Architecture
 FEW_CLASSES = 64  # up to here, trying every class as y costs less than finding the candidates
 
 _HIDDEN_WIDTH = 64
-_PART_VALUES = 1 << 22  # in the [pairs, k] logits that are held at once
+_PART_VALUES = 1 << 20  # in the [pairs, k] logits that are held at once
 
 
 class CandidateModel(nn.Module):
