@@ -56,6 +56,42 @@ def test_a_stopped_mipl_infer_keeps_the_old_output(
     assert (list(tmp_path.rglob(".*")), "Traceback" in finished.stderr) == ([], False)
 
 
+# Python cannot raise an exception out of either place.
+LOSING = """
+import os, signal, sys, time, weakref
+from mipl_runtime._internal.cli import run_command
+
+def interrupt():
+    signal.raise_signal(number)
+
+def in_a_fork_hook():
+    os.register_at_fork(after_in_parent=interrupt)
+    if os.fork() == 0:
+        os._exit(0)
+
+def in_a_finaliser():
+    weakref.finalize(set(), interrupt)
+
+def command():
+    globals()[place]()
+    time.sleep(10)
+    print("went on")
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+number, place = int(sys.argv.pop()), sys.argv.pop()
+run_command(command)
+"""
+
+
+@pytest.mark.parametrize("place", ["in_a_fork_hook", "in_a_finaliser"])
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
+def test_a_signal_stops_a_command_wherever_it_lands(place, number, code):
+    finished = subprocess.run(
+        [sys.executable, "-c", LOSING, place, str(int(number))], capture_output=True, text=True, check=False
+    )
+    assert (finished.returncode, finished.stdout, "Traceback" in finished.stderr) == (code, "", False)
+
+
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
 def test_a_stopped_mipl_eval_ends_its_workers(tmp_path, number, code):
     make_bags(40).save(tmp_path / "bags.npz")

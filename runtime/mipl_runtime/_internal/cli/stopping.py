@@ -8,18 +8,33 @@ from contextlib import contextmanager
 from types import FrameType
 
 _CLEANING_SECONDS = 20
+_REPEAT_SECONDS = 0.05
 
 
 @contextmanager
 def stopping_cleanly() -> Iterator[None]:
     """The exit code is then 128 plus the signal's number. A signal that is ignored, as under nohup, stays so."""
     received: list[int] = []
+    cleaning = False
+    report = sys.unraisablehook
 
     def stop(number: int, _: FrameType | None) -> None:
+        nonlocal cleaning
         received.append(number)
-        if len(received) == 1:  # `timeout` sends a second, which must not cut the cleaning short
+        if not cleaning:  # `timeout` sends a second signal, which must not cut the cleaning short
+            cleaning = True
             signal.alarm(_CLEANING_SECONDS)  # which kills a process that hangs in it
             raise KeyboardInterrupt
+
+    def repeat_if_lost(lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops an interrupt that lands in a finaliser or a fork's hook, and the command would go on."""
+        nonlocal cleaning
+        if lost.exc_type is not KeyboardInterrupt:
+            report(lost)
+            return
+        number = received[0] if received else signal.SIGINT
+        threading.Timer(_REPEAT_SECONDS, signal.pthread_kill, (threading.main_thread().ident, number)).start()
+        cleaning = False
 
     taken = []
     if threading.current_thread() is threading.main_thread():  # no other may handle signals
@@ -27,8 +42,11 @@ def stopping_cleanly() -> Iterator[None]:
     try:
         for number in taken:
             signal.signal(number, stop)
+        sys.unraisablehook = repeat_if_lost
         yield
     finally:
+        cleaning = True
+        sys.unraisablehook = report
         if received:
             sys.exit(128 + received[0])
         for number in taken:
