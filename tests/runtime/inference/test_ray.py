@@ -128,6 +128,24 @@ def test_sigterm_ends_a_local_cluster_and_keeps_the_old_output(files, environmen
 
 
 @pytest.mark.slow
+def test_a_local_cluster_finishes_starting_so_that_it_can_be_shut_down(files, environment):
+    program = f"""
+import ray, signal
+from {COMMANDS["mipl-infer"]} import main
+
+def init(*_, **__):
+    signal.raise_signal(signal.SIGTERM)
+    print("started", file=events)
+
+ray.init, ray.shutdown = init, lambda: print("shut down", file=events)
+with open("events.txt", "w") as events:
+    main()
+"""
+    done = subprocess.run([sys.executable, "-c", program, *files, "--ray", "local"], env=environment)
+    assert (done.returncode, Path("events.txt").read_text()) == (143, "started\nshut down\n")
+
+
+@pytest.mark.slow
 @two_cpus
 def test_a_running_cluster_gives_the_single_process_output_for_a_folder(command, files, cluster):
     write_cohort(BAGS.select(range(8)), Path("cohort"))

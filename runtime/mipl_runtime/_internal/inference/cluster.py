@@ -4,12 +4,13 @@ import logging
 import os
 import pickle
 import pkgutil
+import signal
 import socket
 import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -193,9 +194,9 @@ def _connected(address: str) -> Iterator[Any]:
     logging.disable()  # a failure is reported once, by us
     try:
         try:
-            with _without_dashboard(ray), _keeping_sigterm(ray):
-                dashboard = False if address == "local" else None
-                ray.init(address, include_dashboard=dashboard, log_to_driver=False)
+            local = address == "local"
+            with _without_dashboard(ray), _keeping_sigterm(ray), _uninterrupted() if local else nullcontext():
+                ray.init(address, include_dashboard=False if local else None, log_to_driver=False)
         except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
             raise UnavailableError(f"--ray {address}: {first_line(error)}") from None
         yield ray
@@ -233,6 +234,24 @@ def _keeping_sigterm(ray: Any) -> Iterator[None]:
         yield
     finally:
         utilities.set_sigterm_handler = take_over
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Signals wait for the end. Ray cannot shut down a cluster that has half started, so its agents would linger."""
+    waiting: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda received, _: waiting.append(received))
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if callable(signal.getsignal(number))
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if waiting:
+            signal.raise_signal(waiting[0])
 
 
 def _check_reachable(address: str) -> None:
