@@ -56,8 +56,8 @@ def cluster(environment):
     environment = environment | {"RAY_AUTH_MODE": "disabled", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     program = """
 import sys
-from mipl_runtime._internal.inference.cluster import _connected
-with _connected("local") as ray:
+from mipl_runtime._internal.inference.connecting import connected
+with connected("local") as ray:
     print(ray.get_runtime_context().gcs_address, flush=True)
     sys.stdin.read()
 """

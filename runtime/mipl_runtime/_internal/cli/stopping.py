@@ -45,7 +45,7 @@ def stopping_cleanly() -> Iterator[None]:
         sys.unraisablehook = repeat_if_lost
         yield
     finally:
-        cleaning = True
+        cleaning = True  # a repeated signal that comes late must not interrupt the exit
         sys.unraisablehook = report
         if received:
             sys.exit(128 + received[0])

@@ -1,31 +1,27 @@
 """Answering pieces with Ray Data: an actor for each GPU, or else each CPU, with a warm `Classifier`."""
 
-import logging
 import os
 import pickle
-import pkgutil
-import signal
 import socket
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from collections.abc import Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from mipl_runtime._internal.backends import Classifier
-from mipl_runtime._internal.base import InputError, UnavailableError, first_line, needing, say
+from mipl_runtime._internal.base import InputError, UnavailableError, first_line, say
+from mipl_runtime._internal.inference.connecting import connected
 from mipl_runtime._internal.inference.ensemble import Ensemble
 from mipl_runtime._internal.inference.job import Done, Job
 from mipl_runtime._internal.inference.pieces import Piece
 from mipl_runtime._internal.model import file_sha256
 
 _MOST_ATTEMPTS = 3
-_CONNECT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -106,7 +102,7 @@ def answer_on_cluster(
     address: str, workers: int | None, opening: Opening, job: Job, pieces: Sequence[Piece]
 ) -> list[Done]:
     # Ray reports a dead worker on standard output, which is for results.
-    with redirect_stdout(sys.stderr), _connected(address) as ray:
+    with redirect_stdout(sys.stderr), connected(address) as ray:
         opening = _without_unusable_gpus(ray, opening)
         device, count = plan_workers(ray.cluster_resources(), opening, workers)
         count = min(count, len(pieces))
@@ -176,92 +172,3 @@ def plan_workers(resources: dict[str, float], opening: Opening, workers: int | N
             "add nodes, or change --workers or --device"
         )
     return "cuda" if on_gpus else "cpu", workers or present
-
-
-@contextmanager
-def _connected(address: str) -> Iterator[Any]:
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # its C++ core writes straight to the terminal
-    os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")  # which prints SIGTERM as if a crash
-    if address == "local":
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, this keeps Ray on loopback
-    elif address != "auto":
-        _check_reachable(address)
-    with needing("ray"):
-        import ray
-        import ray.data
-
-    logging.disable()  # a failure is reported once, by us
-    try:
-        try:
-            local = address == "local"
-            with _without_dashboard(ray), _keeping_sigterm(ray), _uninterrupted() if local else nullcontext():
-                ray.init(address, include_dashboard=False if local else None, log_to_driver=False)
-        except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
-            raise UnavailableError(f"--ray {address}: {first_line(error)}") from None
-        yield ray
-    finally:
-        ray.shutdown()
-        logging.disable(logging.NOTSET)
-
-
-@contextmanager
-def _without_dashboard(ray: Any) -> Iterator[None]:
-    """Even with the dashboard and usage reports off, Ray starts the dashboard's process, which asks cloud metadata
-    addresses who the provider is. No option leaves it out, so the method that starts it does nothing meanwhile.
-    """
-    try:
-        node = pkgutil.resolve_name("ray._private.node.Node")
-        start = node.start_api_server
-    except (ImportError, AttributeError):
-        raise UnavailableError(
-            f"Ray {ray.__version__} cannot be started without its dashboard: pip install 'ray[data]==2.61.*'"
-        ) from None
-    node.start_api_server = lambda *_, **__: None
-    try:
-        yield
-    finally:
-        node.start_api_server = start
-
-
-@contextmanager
-def _keeping_sigterm(ray: Any) -> Iterator[None]:
-    """Ray would replace our handler for good, with ones that wait half a minute or exit with other codes."""
-    utilities = ray._private.utils
-    take_over = getattr(utilities, "set_sigterm_handler", None)
-    utilities.set_sigterm_handler = lambda _: None
-    try:
-        yield
-    finally:
-        utilities.set_sigterm_handler = take_over
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Signals wait for the end. Ray cannot shut down a cluster that has half started, so its agents would linger."""
-    waiting: list[int] = []
-    handlers = {
-        number: signal.signal(number, lambda received, _: waiting.append(received))
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if callable(signal.getsignal(number))
-    }
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if waiting:
-            signal.raise_signal(waiting[0])
-
-
-def _check_reachable(address: str) -> None:
-    """Ray itself would keep trying for minutes."""
-    try:
-        head = urlsplit(f"//{address}")
-        if head.port is None or head.path:
-            raise ValueError
-        socket.create_connection((head.hostname, head.port), _CONNECT_SECONDS).close()
-    except ValueError:
-        raise InputError(f"--ray must be local, auto or the head's HOST:PORT, not {address!r}") from None
-    except OSError as error:
-        raise UnavailableError(f"--ray {address}: no Ray cluster answers there ({error})") from None
