@@ -3,6 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.runtime.readers.sheets import PLAIN
+
 
 @pytest.fixture
 def slides(tmp_path, monkeypatch):
@@ -15,3 +17,8 @@ def slides(tmp_path, monkeypatch):
             np.save(f"f/{name}.npy", np.full((number + 1, 2), number, np.float32))
 
     return write
+
+
+@pytest.fixture
+def plain_slides(slides):
+    slides(*PLAIN)

@@ -5,11 +5,17 @@ from pathlib import Path
 
 from mipl_runtime import read_bags
 
+PLAIN = {"s1": "a", "s2": "b", "s3": "a"}
+
 
 def sheet(text, name="sheet.csv"):
     """Rows are parted by " / ", so that a small sheet fits on a line."""
     Path(name).write_text(text.replace(" / ", "\n") + "\n", encoding="utf-8")
     return name
+
+
+def diagnoses(*cells):
+    return sheet("id,diagnosis / " + " / ".join(f's{n},"{cell}"' for n, cell in enumerate(cells, 1)))
 
 
 def read_aloud(*arguments, **options):

@@ -1,109 +1,28 @@
-"""A real `mipl-serve` on loopback, driven by NVIDIA's client and by plain HTTP."""
+"""What `mipl-serve` answers to NVIDIA's client and to plain HTTP."""
 
-import http.client
 import json
-import os
 import re
 import shutil
-import signal
 import socket
-import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tritonclient.http as triton
-from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from mipl_export._internal.export import convert
 from mipl_runtime import Classifier, read_bags
-from mipl_runtime._internal.model import ModelFile
 from mipl_runtime._internal.serving import listen
 from tests.runtime.processes import wait_for
-from tests.support import CLASSES, COMMANDS, make_bags, train
+from tests.runtime.serving.servers import BAGS, INFER, one_bag, outputs_of, serving, tensor
+from tests.support import CLASSES, make_bags, train
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
-BAGS = make_bags(40, seed=3)
-INFER = "/v2/models/model/infer"
 TOKEN = "open sesame"
-
-
-class Server:
-    def __init__(self, process, port, token):
-        self.process, self.port = process, port
-        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
-
-    def send(self, path, body=None, headers=None):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
-        body = json.dumps(body) if isinstance(body, dict) else body
-        headers = self.headers if headers is None else headers
-        connection.request("GET" if body is None else "POST", path, body, headers)
-        with connection.getresponse() as response:
-            content = response.read()
-        connection.close()
-        return response.status, content.decode() if path == "/metrics" else json.loads(content)
-
-    def reload(self):
-        """The line in which the server answers a SIGHUP."""
-        self.process.send_signal(signal.SIGHUP)
-        return self.process.stderr.readline()
-
-    def statistics(self):
-        (statistics,) = self.send("/v2/models/model/stats")[1]["model_stats"]
-        return statistics
-
-    def metric(self, name, **labels):
-        families = text_string_to_metric_families(self.send("/metrics")[1])
-        samples = (sample for family in families for sample in family.samples)
-        return sum(sample.value for sample in samples if (sample.name, sample.labels) == (name, labels))
-
-    def begin(self, body, held=10):
-        """A request that the server has accepted, and whose last bytes are still to be sent."""
-        before = self.metric("mipl_queue_requests")
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
-        connection.request("POST", INFER, body[:-held], self.headers | {"Content-Length": len(body)})
-        wait_for(lambda: self.metric("mipl_queue_requests") > before)
-        return connection
-
-
-@contextmanager
-def serving(model, *options, token=None):
-    program = f"import sys; sys.modules['torch'] = None; from {COMMANDS['mipl-serve']} import main; main()"
-    environment = {name: value for name, value in os.environ.items() if name != "MIPL_TOKEN"}
-    with subprocess.Popen(
-        [sys.executable, "-c", program, "--model", model, "--port", "0", "--device", "cpu", *options],
-        stderr=subprocess.PIPE,
-        text=True,
-        env=environment | ({"MIPL_TOKEN": token} if token else {}),
-    ) as process:
-        try:
-            line = process.stderr.readline()
-            found = re.match(r"serving model at http://127\.0\.0\.1:(\d+) ", line)
-            assert found, line + process.stderr.read()
-            yield Server(process, int(found[1]), token)
-        finally:
-            process.terminate()
-        # uvicorn warns of each offer of an upgrade.
-        assert re.sub(r"WARNING: .*(upgrade|WebSocket).*\n", "", process.stderr.read()) == "stopped\n"
-    assert process.returncode == 0
-
-
-@pytest.fixture(scope="module")
-def model(exported):
-    return exported("class-wise")[1]
-
-
-@pytest.fixture(scope="module")
-def server(model):
-    with serving(model) as running:
-        yield running
 
 
 @pytest.fixture(scope="module")
@@ -125,18 +44,6 @@ def triton_inputs(binary, **arrays):
         )
         for name, array in arrays.items()
     ]
-
-
-def tensor(name, array, datatype="FP32"):
-    return {"name": name, "datatype": datatype, "shape": np.shape(array), "data": np.asarray(array).tolist()}
-
-
-def one_bag(index, **fields):
-    return {"inputs": [tensor("instances", BAGS.select([index]).instances)], **fields}
-
-
-def outputs_of(message):
-    return {output["name"]: np.reshape(output["data"], output["shape"]) for output in message["outputs"]}
 
 
 @pytest.mark.parametrize("binary_in", [False, True])
@@ -362,145 +269,3 @@ def test_a_full_queue_refuses_and_recovers_when_clients_hang_up(strict):
         connection.close()
     wait_for(lambda: strict.metric("mipl_queue_requests") == 0)
     assert strict.send(INFER, one_bag(0))[0] == 200
-
-
-def test_sigterm_finishes_accepted_requests_and_takes_no_more(model):
-    def refused():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", running.port)) != 0
-
-    body = json.dumps(one_bag(1)).encode()
-    with serving(model) as running:
-        connection = running.begin(body)
-        running.process.send_signal(signal.SIGTERM)
-        wait_for(refused)
-        connection.send(body[-10:])
-        message = json.load(connection.getresponse())
-        connection.close()
-        assert running.process.wait(30) == 0
-    expected = Classifier.load(model).predict(BAGS.instances, BAGS.offsets).probabilities[1:2]
-    np.testing.assert_array_equal(outputs_of(message)["probabilities"], expected)
-
-
-@contextmanager
-def trickling(connection):
-    """Sends a byte of the body ten times a second."""
-    stop, channel = threading.Event(), connection.sock
-
-    def trickle():
-        with suppress(OSError):
-            while not stop.wait(0.1):
-                channel.send(b" ")
-
-    thread = threading.Thread(target=trickle)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-        connection.close()
-
-
-@pytest.mark.slow
-def test_a_body_that_trickles_has_a_deadline(model):
-    with serving(model, "--body-seconds", "2") as running:
-        connection = running.begin(b" " * 100_000, held=99_000)
-        with trickling(connection):
-            assert connection.getresponse().status == 408
-        assert running.metric("mipl_queue_requests") == 0
-
-
-@pytest.mark.slow
-def test_a_shutdown_has_a_deadline_and_tells_whom_it_cuts_off(model):
-    with serving(model, "--shutdown-seconds", "1", "--body-seconds", "600") as running:
-        connection = running.begin(b" " * 100_000, held=99_000)
-        with trickling(connection):
-            running.process.send_signal(signal.SIGTERM)
-            assert connection.getresponse().status == 503
-        assert running.process.wait(30) == 0
-        assert "cut off by the shutdown: 1" in running.process.stderr.readline()
-
-
-@pytest.mark.slow
-def test_a_reload_that_hangs_stops_neither_the_answers_nor_the_shutdown(model, tmp_path):
-    path = Path(shutil.copy(model, tmp_path))
-    with serving(path) as running:
-        path.unlink()
-        os.mkfifo(path)
-        running.process.send_signal(signal.SIGHUP)
-        with path.open("wb"):  # returns once the server is reading
-            assert running.send(INFER, one_bag(0))[0] == 200
-            running.process.terminate()
-            assert running.process.wait(30) == 0
-
-
-@pytest.mark.slow
-def test_sighup_reloads_under_traffic_and_keeps_the_old_model_if_the_new_is_bad(model, exported, tmp_path):
-    path, other = Path(shutil.copy(model, tmp_path)), exported("six-feature")[1]
-    bag, stop = BAGS.select([0]), threading.Event()
-    old, new = (
-        Classifier.load(each).predict(bag.instances, bag.offsets).probabilities.tolist()
-        for each in (model, other)
-    )
-    assert old != new
-
-    def answer():
-        status, message = running.send(INFER, one_bag(0))
-        assert status == 200
-        return outputs_of(message)["probabilities"].tolist()
-
-    def traffic():
-        while not stop.is_set():
-            assert answer() in (old, new)
-
-    sound = ModelFile.read(other)
-    wrong = replace(sound.probes, probabilities=sound.probes.probabilities[::-1])
-    faults = {"probe bags": replace(sound, probes=wrong).to_bytes(), "cut off": other.read_bytes()[:1000]}
-    with serving(path) as running, ThreadPoolExecutor(2) as pool:
-        clients = [pool.submit(traffic) for _ in range(2)]
-        try:
-            for cause, content in faults.items():
-                path.write_bytes(content)
-                assert re.match(f"error: not reloaded, .*{cause}", running.reload())
-                assert answer() == old
-            path.unlink()
-            assert "no such model" in running.reload()
-            shutil.copy(other, path)
-            assert running.reload().startswith("reloaded model")
-            assert answer() == new
-        finally:
-            stop.set()
-        for client in clients:
-            client.result()
-        assert [running.metric("mipl_reloads_total", result=result) for result in ("done", "failed")] == [
-            1,
-            3,
-        ]
-
-        path.write_bytes(replace(sound, classes=CLASSES[::-1], arrays={}).to_bytes())
-        assert "other classes or features" in running.reload()
-        assert running.process.stderr.readline().startswith("reloaded model")
-        metadata = running.send("/v2/models/model")[1]
-        assert metadata["classes"] == list(CLASSES[::-1])
-        assert "novelty" not in [output["name"] for output in metadata["outputs"]]
-
-
-def test_what_stops_it_from_starting(command, model, server, monkeypatch):
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    assert "no such model" in command("mipl-serve").refusal()
-    assert (
-        "give another --host or --port"
-        in command("mipl-serve", "--model", model, "--port", server.port).refusal()
-    )
-    monkeypatch.setenv("MIPL_TOKEN", " ")
-    assert "MIPL_TOKEN is empty" in command("mipl-serve", "--model", model).refusal()
-
-
-def test_without_its_extra_it_says_what_to_install(model):
-    program = f"import sys; sys.modules['uvicorn'] = None; from {COMMANDS['mipl-serve']} import main; main()"
-    finished = subprocess.run(
-        [sys.executable, "-c", program, "--model", model], capture_output=True, text=True
-    )
-    assert finished.returncode == 2
-    assert "[serve]" in finished.stderr
