@@ -27,7 +27,8 @@ from safetensors.torch import save_file
 from benchmarks.timing import markdown
 from mipl_ext import _cpu
 from mipl_runtime._internal.backends import open_named_encoder
-from mipl_runtime._internal.imaging import EncoderSource, SlideJob, Tiling, load_network, map_ahead
+from mipl_runtime._internal.base import map_ahead
+from mipl_runtime._internal.imaging import EncoderSource, SlideJob, Tiling, load_network
 from mipl_runtime._internal.inference import extract_here
 
 _ENCODER, _PIXELS = "resnet18", 224

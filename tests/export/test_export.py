@@ -8,7 +8,8 @@ import pytest
 from mipl_export._internal import export
 from mipl_runtime import Classifier
 from mipl_runtime._internal.backends import engine, library
-from mipl_runtime._internal.model import ModelFile, file_sha256
+from mipl_runtime._internal.base import file_sha256
+from mipl_runtime._internal.model import ModelFile
 from tests.support import CLASSES, make_bags, train
 
 

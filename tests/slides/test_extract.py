@@ -19,7 +19,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from mipl_runtime import InputError, read_bags
-from mipl_runtime._internal.imaging import EncoderSource, extraction, map_ahead, networks, probe_tiles
+from mipl_runtime._internal.base import map_ahead, replacing
+from mipl_runtime._internal.imaging import EncoderSource, extraction, networks, probe_tiles
 from mipl_runtime._internal.imaging.pathology import PATHOLOGY_ENCODERS
 from mipl_runtime._internal.inference.extracting_on_ray import plan_tasks
 from tests.slides.drawn import SIDE, corners, draw, with_options, write_slide, write_weights
@@ -157,7 +158,8 @@ def test_no_slide_is_passed_over_in_silence_or_read_in_part(extract):
 def test_a_full_disk_leaves_no_file_and_a_killed_runs_draft_is_removed(extract, monkeypatch):
     write_slide("slides/a.tif")
     Path("features").mkdir()
-    Path("features/.a.h5.0123abcd.draft").touch()
+    killed = replacing(Path("features/a.h5"))
+    killed.__enter__()
 
     class Full(io.FileIO):
         def write(self, content):
@@ -169,7 +171,7 @@ def test_a_full_disk_leaves_no_file_and_a_killed_runs_draft_is_removed(extract, 
     monkeypatch.setattr(
         Path,
         "open",
-        lambda path, *a, **k: Full(path, "x+") if path.suffix == ".draft" else opened(path, *a, **k),
+        lambda path, *a, **k: Full(path, "x+") if path.name.startswith(".a.h5") else opened(path, *a, **k),
     )
     assert "a.h5: cannot be written: No space left" in extract("slides").refusal()
     assert [path.name for path in Path("features").iterdir()] == [extraction.THUMBNAILS]

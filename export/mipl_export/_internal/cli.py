@@ -1,7 +1,6 @@
 """`mipl-export`."""
 
 import re
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,40 +8,40 @@ from mipl_runtime._internal.base import InputError, open_file
 from mipl_runtime._internal.cli import Argument, Option, Version, run_command
 from mipl_runtime._internal.model import FLAT_SUFFIX, PRECISIONS, Precision
 
-_output = partial(Option, panel="Output")
-_encoder = partial(Option, panel="Encoder of slides or images")
-
 
 def export(
     checkpoint: Annotated[Path, Argument(help="This is the model.pt that mipl-train wrote.")],
     output: Annotated[
         Path | None,
-        _output(
+        Option(
             "--output",
             "-o",
             help="The model is written to this .onnx file, or to a .mipl file for C. Default: model.onnx. "
             "With --triton it is the model's name there, by default model.",
+            panel="Output",
         ),
     ] = None,
     precision: Annotated[
         Precision,
-        _output(
+        Option(
             help="The model's large layers compute in this precision: fp16 suits a GPU, and int8 a CPU. Attention "
-            "scores stay in fp32, and an encoder of slides or images is never int8."
+            "scores stay in fp32, and an encoder of slides or images is never int8.",
+            panel="Output",
         ),
     ] = "fp32",
     bags: Annotated[
         Path | None,
-        _output(
+        Option(
             help="The exported model's labels are also compared with PyTorch's on these bags of yours, and an int8 or "
-            "fp16 model that changes too many is not written. By default only synthetic bags are used."
+            "fp16 model that changes too many is not written. Default: only synthetic bags are used.",
+            panel="Output",
         ),
     ] = None,
     tensorrt: Annotated[
         bool | None,
         Option(
             help="With --tensorrt the export fails unless it can build a TensorRT engine, and with "
-            "--no-tensorrt it builds none. By default one is built if it can be.",
+            "--no-tensorrt it builds none. Default: one is built if it can be.",
             panel="Backend",
         ),
     ] = None,
@@ -50,32 +49,34 @@ def export(
         Path | None,
         Option(
             metavar="DIR",
-            help="The model, or its next version, is added to this Triton repository. By default a file is written.",
+            help="The model, or its next version, is added to this Triton repository. Default: a file is written.",
             panel="Backend",
         ),
     ] = None,
     encoder: Annotated[
         str | None,
-        _encoder(
+        Option(
             metavar="NAME",
-            help="This is the encoder that you gave to `mipl-data extract`. By default it is found by its hash if you "
+            help="This is the encoder that you gave to `mipl-data extract`. Default: it is found by its hash if you "
             "extracted on this machine, or else by its name if it is one of timm's or a built-in one.",
+            panel="Encoder of slides or images",
         ),
     ] = None,
     weights: Annotated[
         Path | None,
-        _encoder(
+        Option(
             metavar="FILE",
-            help="This file has the encoder's own weights. By default it is found as --encoder is, or in "
+            help="This file has the encoder's own weights. Default: it is found as --encoder is, or in "
             "$MIPL_TIMM_WEIGHTS.",
+            panel="Encoder of slides or images",
         ),
     ] = None,
     skip_encoder: Annotated[
         bool,
-        _encoder(
-            "--skip-encoder",
-            help="No encoder is written, and the model takes features only. By default it is written beside a .onnx "
+        Option(
+            help="No encoder is written, and the model takes features only. Default: it is written beside a .onnx "
             "model, so that mipl-infer takes slides or images with no PyTorch.",
+            panel="Encoder of slides or images",
         ),
     ] = False,
     version: Version = False,

@@ -28,21 +28,14 @@ from mipl_runtime._internal.base import (
     NotCoveredError,
     UnavailableError,
     check_replaceable,
+    file_sha256,
     naming,
     say,
     starts_with,
     write_file,
 )
 from mipl_runtime._internal.imaging import image_probes
-from mipl_runtime._internal.model import (
-    CLASS_ORDER,
-    FLAT_MAGIC,
-    PRECISIONS,
-    ModelFile,
-    Precision,
-    Probes,
-    file_sha256,
-)
+from mipl_runtime._internal.model import CLASS_ORDER, FLAT_MAGIC, PRECISIONS, ModelFile, Precision, Probes
 from mipl_training._internal.fitting import Checkpoint, load_checkpoint
 from mipl_training._internal.methods import AttentionModel
 

@@ -5,11 +5,10 @@ from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from mipl_ext._torch_pooling import pool
-from mipl_runtime._internal.base import Floats, Indices, Mask
+from mipl_runtime._internal.base import Doubles, Floats, Indices, Mask
 from mipl_runtime._internal.model import Probes
 from mipl_training._internal.fitting import Checkpoint
 from mipl_training._internal.methods import AttentionModel
@@ -40,9 +39,7 @@ def probes_for(checkpoint: Checkpoint, instances: Floats, offsets: Indices, cand
 
 
 @torch.no_grad()
-def _in_float64(
-    trained: AttentionModel, instances: Floats, offsets: Indices, candidates: Mask
-) -> NDArray[np.float64]:
+def _in_float64(trained: AttentionModel, instances: Floats, offsets: Indices, candidates: Mask) -> Doubles:
     """Each bag's probabilities and then its posterior, by the trained modules."""
     model = copy.deepcopy(trained).double().eval()
     vars(model)["pool"] = partial(_pool, model)

@@ -13,8 +13,8 @@ from sklearn import metrics
 
 from mipl_export._internal.export import convert
 from mipl_runtime import InputError
+from mipl_runtime._internal.base import file_sha256
 from mipl_runtime._internal.inference import Opening
-from mipl_runtime._internal.model import file_sha256
 from tests.support import CLASSES, make_bags
 
 BAGS = replace(make_bags(40, seed=7), groups=np.repeat([f"P{patient}" for patient in range(10)], 4))

@@ -13,10 +13,10 @@ import pytest
 import torch
 
 from mipl_runtime import Bags
+from mipl_runtime._internal.base import holding
 from mipl_training import Checkpoint, load_checkpoint
 from mipl_training._internal.fitting import Trainer
 from mipl_training._internal.methods import candidate_model, promipl
-from mipl_training._internal.runs import holding
 from tests.support import COMMANDS, make_bags, start_trainer, train
 
 QUICK = ("data.npz", "--epochs", 2, "--out", "run")

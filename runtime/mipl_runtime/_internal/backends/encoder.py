@@ -17,7 +17,7 @@ from mipl_runtime._internal.backends.engine import NotInstalledError
 from mipl_runtime._internal.backends.opening import blaming_backend, require_backend
 from mipl_runtime._internal.backends.selection import check_choices, explain_failures, warn_of_fallback
 from mipl_runtime._internal.backends.tensorrt import TensorrtEncoder
-from mipl_runtime._internal.base import REPORT, UnavailableError, first_line, verdict
+from mipl_runtime._internal.base import REPORT, UnavailableError, file_sha256, first_line, verdict
 
 Encode = Callable[[NDArray[Any]], NDArray[Any]]
 
@@ -115,7 +115,7 @@ def open_encoder(
     if _CPU in choices and not cuda.gpu_expected():
         choices = [_CPU]
     if choices != [_CPU] and not sha256:
-        sha256 = hashlib.sha256(graph if isinstance(graph, bytes) else graph.read_bytes()).hexdigest()
+        sha256 = hashlib.sha256(graph).hexdigest() if isinstance(graph, bytes) else file_sha256(graph)
 
     passed_over: dict[str, str] = {}
     with TemporaryDirectory() as folder:

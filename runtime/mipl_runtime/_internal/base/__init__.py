@@ -1,6 +1,7 @@
 """Errors, limits, array checks, files and terminal output: what every other folder needs."""
 
 from mipl_runtime._internal.base.arrays import (
+    Doubles,
     Floats,
     Indices,
     Mask,
@@ -43,9 +44,11 @@ from mipl_runtime._internal.base.errors import (
 from mipl_runtime._internal.base.files import (
     StrPath,
     check_replaceable,
+    file_sha256,
     holds_arrays,
     make_folder,
     open_file,
+    remove_drafts,
     replacing,
     starts_with,
     write_file,
@@ -57,6 +60,7 @@ from mipl_runtime._internal.base.limits import (
     check_declared,
     check_limit,
 )
+from mipl_runtime._internal.base.lock import holding
 from mipl_runtime._internal.base.remedies import (
     REPORT,
     Library,
@@ -66,7 +70,8 @@ from mipl_runtime._internal.base.remedies import (
     tensorrt_obstacle,
 )
 from mipl_runtime._internal.base.subprocesses import cache_folder, forget_verdicts, run_in_subprocess, verdict
-from mipl_runtime._internal.base.terminal import aligned, printable, say
+from mipl_runtime._internal.base.terminal import aligned, counted, printable, say
+from mipl_runtime._internal.base.threads import map_ahead
 
 __all__ = [
     "MAX_BAG_SIZE",
@@ -74,6 +79,7 @@ __all__ = [
     "MAX_WIDTH",
     "REPORT",
     "BagError",
+    "Doubles",
     "Floats",
     "Gpu",
     "Indices",
@@ -101,18 +107,22 @@ __all__ = [
     "convert_candidates",
     "convert_instances",
     "convert_offsets",
+    "counted",
     "cuda_obstacle",
     "describe_fault",
     "driver_is_broken",
+    "file_sha256",
     "find_gpu",
     "first_line",
     "forget_verdicts",
     "has_context",
+    "holding",
     "holds_arrays",
     "install_remedy",
     "is_out_of_memory",
     "leave_context",
     "make_folder",
+    "map_ahead",
     "missing_extra",
     "naming",
     "needing",
@@ -120,6 +130,7 @@ __all__ = [
     "open_file",
     "piece_rows",
     "printable",
+    "remove_drafts",
     "replacing",
     "run_in_subprocess",
     "say",

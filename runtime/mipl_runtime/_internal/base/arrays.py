@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from mipl_runtime._internal.base.errors import BagError, InputError, first_line
 
 Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Texts = NDArray[np.str_]

@@ -1,14 +1,17 @@
 """Opening files with clear errors, and replacing only our own, in one step."""
 
+import glob
+import hashlib
 import os
 import stat
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from mipl_runtime._internal.base.errors import InputError
+from mipl_runtime._internal.base.errors import InputError, first_line
 
 StrPath = str | os.PathLike[str]
 
@@ -18,6 +21,11 @@ def open_file(path: Path) -> BinaryIO:
         return path.open("rb")
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def file_sha256(path: Path) -> str:
+    with open_file(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
 
 
 def check_replaceable(
@@ -69,7 +77,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     # A device or a pipe, such as /dev/stdout, can only be written in place.
     in_place = path.exists() and not path.is_file()
     target = path if in_place else path.resolve()
-    draft = target if in_place else target.with_name(f".{target.name[:50]}.{os.urandom(4).hex()}.tmp")
+    draft = target if in_place else target.with_name(f"{_draft_stem(target)}{os.urandom(4).hex()}.tmp")
     try:
         with draft.open("wb") if in_place else _open_draft(draft, target) as file:
             yield file
@@ -78,18 +86,33 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 os.fsync(file.fileno())
                 draft.replace(target)
     except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+        raise InputError(f"{path}: cannot be written: {error.strerror or first_line(error)}") from None
     finally:
         if not in_place and draft.exists():
             draft.unlink()
 
 
+def remove_drafts(path: Path) -> None:
+    """Those that `replacing` left when its process was killed. Nobody may be writing `path`."""
+    target = path.resolve()
+    for stale in target.parent.glob(f"{glob.escape(_draft_stem(target))}*.tmp"):
+        stale.unlink(missing_ok=True)
+
+
+def _draft_stem(target: Path) -> str:
+    """Short enough for any file system, and distinct for names that begin alike."""
+    return f".{target.name[:50]}.{zlib.crc32(os.fsencode(target.name)):08x}."
+
+
 def _open_draft(draft: Path, target: Path) -> BinaryIO:
-    """A new file that is at no time open to more people than `target`, whose owner and mode it takes."""
+    """A new file that is at no time open to more people than `target`, whose owner and mode it takes.
+
+    It can be read too, as HDF5 needs.
+    """
     if not target.exists():
-        return draft.open("xb")
+        return draft.open("x+b")
     old = target.stat()
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    descriptor = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     mode = old.st_mode & 0o777
     with suppress(OSError):  # only root gives a file away
         os.fchown(descriptor, old.st_uid, -1)
@@ -99,7 +122,7 @@ def _open_draft(draft: Path, target: Path) -> BinaryIO:
         mode &= ~stat.S_IRWXG
     with suppress(OSError):  # some file systems have no modes
         os.fchmod(descriptor, mode)
-    return os.fdopen(descriptor, "wb")
+    return os.fdopen(descriptor, "w+b")
 
 
 def write_file(path: Path, content: bytes) -> None:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from itertools import zip_longest
+from typing import SupportsIndex
 
 
 def printable(text: str) -> str:
@@ -12,6 +13,11 @@ def printable(text: str) -> str:
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
+
+
+def counted(count: SupportsIndex, noun: str) -> str:
+    """Such as "1 bag", "1,200 test bags" or "3 classes"."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

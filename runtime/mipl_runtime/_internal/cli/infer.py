@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 
 from mipl_runtime._internal.bags import UNKNOWN
-from mipl_runtime._internal.base import Indices, InputError, Texts, naming, say
+from mipl_runtime._internal.base import Indices, InputError, Texts, file_sha256, naming, say
 from mipl_runtime._internal.cli.model_options import (
     Backend,
     Device,
@@ -22,7 +22,6 @@ from mipl_runtime._internal.cli.model_options import (
 from mipl_runtime._internal.cli.parameters import Argument, Option, OptionGroup
 from mipl_runtime._internal.cli.read_options import DATA_HELP, CommandReadOptions
 from mipl_runtime._internal.cli.running import Version, run_command
-from mipl_runtime._internal.model import file_sha256
 
 if TYPE_CHECKING:
     from mipl_runtime._internal.inference import Ensemble
@@ -68,7 +67,6 @@ def infer(
     novelty: Annotated[
         bool,
         Option(
-            "--novelty",
             help="Add how unlike the training bags each bag is, from 0 to 1. "
             "Default: only the column `unfamiliar`, which marks those above 0.995.",
             panel="Output",
@@ -85,7 +83,6 @@ def infer(
     explain: Annotated[
         bool,
         Option(
-            "--explain",
             help="Add each bag's most attended instances, and write heat maps, GeoJSON and a row for each "
             "instance. Default: off.",
             panel="Output",
@@ -145,7 +142,6 @@ def infer(
     doctor: Annotated[
         bool,
         Option(
-            "--doctor",
             action=_run_doctor,
             help="Show which backends work here, with the remedy for the others, and exit.",
             panel="Backend",

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from mipl_runtime._internal.backends import BackendName, Classifier, DeviceName
-from mipl_runtime._internal.base import InputError
+from mipl_runtime._internal.base import InputError, file_sha256
 from mipl_runtime._internal.cli.parameters import Option
-from mipl_runtime._internal.model import FLAT_SUFFIX, file_sha256
+from mipl_runtime._internal.model import FLAT_SUFFIX
 
 MODEL_HELP = "The model.onnx or model.mipl that mipl-export wrote. Default: $MIPL_MODEL, or else model.onnx."
 
 Model = Annotated[
     Path | None,
-    Option(help=MODEL_HELP, show_default=False, panel="Model"),
+    Option(help=MODEL_HELP, panel="Model"),
 ]
 Backend = Annotated[
     BackendName,

@@ -29,9 +29,10 @@ class Argument:
 
 
 class Option:
-    """Marks an option. By default it is named after its parameter, and a bool also gets --no-NAME.
+    """Marks an option, which by default is named after its parameter.
 
-    A switch with an `action` runs that in place of the command, as --help does.
+    A `bool` is a switch, and a `bool | None` also gets --no-NAME. A switch with an `action` runs that in place of
+    the command, as --help does. `help` is whole sentences. Unless they speak of the default, one is added that does.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class Option:
         action: Callable[[], None] | None = None,
     ) -> None:
         self.names, self.help, self.panel, self.metavar = names, help, panel, metavar
-        self.range, self.show_default, self.action = (min, max), show_default, action
+        self.range, self.action = (min, max), action
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,8 @@ class Command(click.Command):
         for option, count in Counter(given).items():
             is_switch = getattr(option, "is_flag", False) and not option.secondary_opts
             if count > 1 and not option.multiple and not is_switch:
-                spellings = " or ".join([*option.opts, *option.secondary_opts])
-                raise InputError(f"{spellings} is given {count} times, but takes one value: give it once")
+                names = " or ".join([*option.opts, *option.secondary_opts])
+                raise InputError(f"{names} is given {count} times, but takes one value: give it once")
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> None:
@@ -111,7 +112,7 @@ class Command(click.Command):
 
 
 def _parameter(name: str, kind: Any, mark: Argument | Option, default: Any) -> click.Parameter:
-    if get_origin(kind) in (Union, UnionType):
+    if optional := get_origin(kind) in (Union, UnionType):
         (kind,) = (member for member in get_args(kind) if member is not NoneType)
     many = get_origin(kind) is list
     kind = get_args(kind)[0] if many else kind
@@ -121,13 +122,15 @@ def _parameter(name: str, kind: Any, mark: Argument | Option, default: Any) -> c
         metavar = mark.metavar and mark.metavar + "..." * many
         return click.Argument([name], type=_type(kind), nargs=-1 if many else 1, metavar=metavar, **common)
 
-    spelled = "--" + name.replace("_", "-")
-    if kind is not bool:
+    flag, text = name.replace("_", "-"), mark.help
+    names = mark.names or [f"--{flag}/--no-{flag}" if kind is bool and optional else f"--{flag}"]
+    if default is not None and not (required or many or mark.action or re.search(r"\b[Dd]efaults?\b", text)):
+        text += f" Default: {'off' if default is False else default}."
+    if kind is bool:
+        common["is_flag"] = True
+    else:
         metavar = mark.metavar or _METAVARS.get(kind)
         common |= {"type": _type(kind, *mark.range), "multiple": many, "metavar": metavar}
-        return click.Option(
-            [name, *(mark.names or [spelled])], help=mark.help, show_default=mark.show_default, **common
-        )
     if action := mark.action:
 
         def act(ctx: click.Context, _: click.Parameter, asked: bool) -> bool:
@@ -137,8 +140,7 @@ def _parameter(name: str, kind: Any, mark: Argument | Option, default: Any) -> c
             return asked
 
         common |= {"callback": act, "is_eager": True}
-    names = mark.names or [f"{spelled}/--no-{spelled[2:]}"]
-    return click.Option([name, *names], help=mark.help, is_flag=True, **common)
+    return click.Option([name, *names], help=text, **common)
 
 
 def _type(kind: Any, low: Any = None, high: Any = None) -> Any:

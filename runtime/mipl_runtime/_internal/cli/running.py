@@ -25,7 +25,7 @@ def _show_version() -> None:
     print(f"promipl {version('promipl')}")
 
 
-Version = Annotated[bool, Option("--version", action=_show_version, help="Show the version and exit.")]
+Version = Annotated[bool, Option(action=_show_version, help="Show the version and exit.")]
 
 
 def run_command(command: Callable[..., None]) -> None:

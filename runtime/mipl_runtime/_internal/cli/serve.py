@@ -39,7 +39,6 @@ def serve(
     no_token: Annotated[
         bool,
         Option(
-            "--no-token",
             help="Let other machines use the model without a token, as behind a proxy that checks them. Default: off.",
             panel="Access",
         ),

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mipl_runtime._internal.bags import Bags, store_of
-from mipl_runtime._internal.base import Floats, Indices, InputError, Texts
+from mipl_runtime._internal.base import Doubles, Floats, Indices, InputError, Texts
 
 _PREFIX = "centre."  # of its arrays in a checkpoint or a model's file
 _FEWEST_PATIENTS = 10  # on either side
@@ -50,7 +50,7 @@ class BagMeans(NamedTuple):
         means = np.concatenate([part.means[own] for part, own in kept])
         return cls(means, np.concatenate([part.groups[own] for part, own in kept]), total)
 
-    def by_patient(self) -> NDArray[np.float64]:
+    def by_patient(self) -> Doubles:
         return mean_by_group(self.means, self.groups)
 
 
@@ -107,7 +107,7 @@ class Centre(NamedTuple):
         return float(np.sqrt(max((whitened.mean(axis=0) ** 2).sum() - chance, 0)))
 
 
-def mean_by_group(values: Floats, groups: Texts) -> NDArray[np.float64]:
+def mean_by_group(values: Floats, groups: Texts) -> Doubles:
     """Of `values` [B, n]. A bag with no group stands alone."""
     named = groups != ""
     _, owners, counts = np.unique(groups[named], return_inverse=True, return_counts=True)

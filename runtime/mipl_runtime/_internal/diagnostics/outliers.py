@@ -9,12 +9,9 @@ has an outlier if it passes the limit that the bags below it would set.
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mipl_runtime._internal.bags import Bags, in_pieces
-from mipl_runtime._internal.base import Floats, Indices, Mask
-
-Doubles = NDArray[np.float64]
+from mipl_runtime._internal.base import Doubles, Floats, Indices, Mask
 
 _MARGIN = 20
 _MARGIN_OF_ONE_BAG = 1000  # it falls as 1 / the number of bags, until it is `_MARGIN`

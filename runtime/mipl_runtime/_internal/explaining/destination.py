@@ -1,6 +1,5 @@
 """The folder that explanations go to. A run writes drafts, which replace all of the earlier run's files at its end."""
 
-import fcntl
 import os
 import shutil
 from collections import defaultdict
@@ -13,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mipl_runtime._internal.bags import quoted
-from mipl_runtime._internal.base import InputError, make_folder
+from mipl_runtime._internal.base import InputError, holding, make_folder
 from mipl_runtime._internal.explaining.own_files import INSTANCES, OMISSIONS, sort_files
 from mipl_runtime._internal.explaining.slide_folder import SlideFolder
 from mipl_runtime._internal.predictions import Table, Words, write_csv
@@ -75,7 +74,7 @@ def open_destination(
                 f"{folder}: holds the slides, which pictures could replace: give another --heat-maps"
             )
         slides = SlideFolder.search(slides, folder, slide_mpp)
-    with _alone_in(make_folder(folder)):
+    with holding(folder, option="--heat-maps"):
         for stale in folder.glob(f"{_DRAFTS}{'[0-9a-z_]' * 8}"):  # of a run that was killed
             shutil.rmtree(stale, ignore_errors=True)
         destination = Destination(
@@ -88,22 +87,6 @@ def open_destination(
             yield destination
         finally:
             shutil.rmtree(destination.drafts, ignore_errors=True)
-
-
-@contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    """The lock ends with the process, however that ends."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{folder}: another run is writing its explanations there") from None
-        except OSError:  # some network file systems lock no folders
-            pass
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def join_explained(

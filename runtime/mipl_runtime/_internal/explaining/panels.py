@@ -5,7 +5,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mipl_runtime._internal.base import Floats, InputError, needing
+from mipl_runtime._internal.base import Doubles, Floats, InputError, needing
 from mipl_runtime._internal.explaining.squares import Squares
 
 with needing("cohort"):
@@ -33,8 +33,8 @@ class Panel(NamedTuple):
     """All that is drawn of one slide, so that the slide can be closed."""
 
     squares: Squares
-    corner: NDArray[np.float64]  # of the view, and its size, in the tiles' unit
-    size: NDArray[np.float64]
+    corner: Doubles  # of the view, and its size, in the tiles' unit
+    size: Doubles
     tiles: NDArray[np.int32]  # [height, width]: the tile at each pixel, or -1
     tissue: Image.Image | None
     crops: dict[int, Image.Image]  # of its tiles with the most attention, by their positions

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mipl_runtime._internal.bags import Tiles
-from mipl_runtime._internal.base import Floats, InputError
+from mipl_runtime._internal.base import Doubles, Floats, InputError
 from mipl_runtime._internal.imaging import Scan
 
 _SPACING_SAMPLE = 2000
@@ -16,7 +16,7 @@ _SMALLEST_SIDE = 2  # pixels
 @dataclass(frozen=True, eq=False)
 class Squares:
     slide: str
-    corners: NDArray[np.float64]  # [n, 2]: x and y of each tile's top left
+    corners: Doubles  # [n, 2]: x and y of each tile's top left
     side: float
     unit: str  # "px", "um" or "unknown"
     attention: Floats  # [n], as a multiple of an even share of the whole bag
@@ -25,7 +25,7 @@ class Squares:
     origin: tuple[int, int] | None = None  # of the region that was scanned, if that is known
     inferred: bool = False  # whether we had to work out what the coords count
 
-    def bounds(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    def bounds(self) -> tuple[Doubles, Doubles]:
         """The top left and the bottom right of them all."""
         return self.corners.min(axis=0), self.corners.max(axis=0) + self.side
 
@@ -56,7 +56,7 @@ class Squares:
             )
         return squares
 
-    def paint(self, corner: NDArray[np.float64], scale: float, shape: tuple[int, int]) -> NDArray[np.int32]:
+    def paint(self, corner: Doubles, scale: float, shape: tuple[int, int]) -> NDArray[np.int32]:
         """[height, width]: the tile with the most attention over each pixel, or -1. `scale` is a pixel's side."""
         canvas = np.full(shape[::-1], -1, np.int32)
         starts = np.rint((self.corners - corner) / scale).astype(np.int64).clip(0, np.subtract(shape, 1))
@@ -84,7 +84,7 @@ def place(slide: str, tiles: Tiles, attention: Floats, evidence: Floats) -> Squa
     )
 
 
-def _spacing(coords: NDArray[np.float64]) -> float:
+def _spacing(coords: Doubles) -> float:
     """The usual distance between neighbours, which is the side of tiles that abut."""
     from scipy.spatial import KDTree
 

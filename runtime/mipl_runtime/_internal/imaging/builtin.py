@@ -1,11 +1,12 @@
 """The paper's generators, which the C++ core runs for Python and for libmipl alike."""
 
 from collections import abc
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
 from mipl_ext import _cpu
-from mipl_runtime._internal.base import Floats, InputError
+from mipl_runtime._internal.base import Floats, InputError, map_ahead
 from mipl_runtime._internal.imaging.pixels import ignoring_metadata, read_image
 from mipl_runtime._internal.imaging.settings import Generator
 
@@ -38,9 +39,5 @@ def builtin_bags(
             return
         step = min(_IMAGES_PER_TASK, len(paths) // threads)
         tasks = (paths[first : first + step] for first in range(0, len(paths), step))
-        pool = ThreadPoolExecutor(threads)
-        try:
-            for bags in pool.map(lambda task: [bag_of(path) for path in task], tasks):
-                yield from bags
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with closing(map_ahead(lambda task: list(map(bag_of, task)), tasks, threads)) as made:
+            yield from chain.from_iterable(made)

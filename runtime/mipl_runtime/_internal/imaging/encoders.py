@@ -1,22 +1,17 @@
 """An encoder: a network that turns a square of pixels into one instance, whichever library runs it."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mipl_ext import _cpu
 from mipl_runtime._internal.base import Floats, InputError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 WEIGHTS_VARIABLE = "MIPL_TIMM_WEIGHTS"
 IMAGENET_MEAN, IMAGENET_STD = "0.485,0.456,0.406", "0.229,0.224,0.225"
@@ -139,20 +134,3 @@ def relative_error(found: Floats, expected: Floats) -> float:
     """The largest over the tiles, as `TOLERANCES` measures it. NaN if any feature is."""
     lengths = np.maximum(np.linalg.norm(expected, axis=1), 1e-30)
     return float(np.max(np.linalg.norm(found - expected, axis=1) / lengths))
-
-
-def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int
-) -> Generator[Result, None, None]:
-    """As `Executor.map`, which would start everything at once and so hold every result in memory."""
-    pool = ThreadPoolExecutor(threads)
-    try:
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) >= 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

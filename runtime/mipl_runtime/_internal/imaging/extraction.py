@@ -1,10 +1,9 @@
 """One slide to one feature file, in the layout that TRIDENT writes."""
 
-import glob
 import hashlib
 import os
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,14 +16,15 @@ from mipl_runtime._internal.base import (
     Indices,
     InputError,
     check_replaceable,
-    first_line,
     make_folder,
+    map_ahead,
     naming,
     open_file,
     printable,
+    remove_drafts,
     replacing,
 )
-from mipl_runtime._internal.imaging.encoders import Encoder, map_ahead
+from mipl_runtime._internal.imaging.encoders import Encoder
 from mipl_runtime._internal.imaging.settings import Tiling
 from mipl_runtime._internal.imaging.slides import Scan, SlideError, open_scan
 from mipl_runtime._internal.imaging.tissue import Tissue, find_tissue
@@ -120,8 +120,12 @@ def encode_slide(
     job: SlideJob, tissue: Tissue, tiling: Tiling, encoder: Encoder, advance: Callable[[int], object] = int
 ) -> None:
     """Threads each read a batch and encode it, and the features go straight to disk. `advance` is told of each."""
+    import h5py
+
     count, step = len(tissue.coords), encoder.batch_size
-    with open_scan(job.path) as scan, _writing(job.features) as file:
+    make_folder(job.features.parent)
+    remove_drafts(job.features)
+    with open_scan(job.path) as scan, replacing(job.features) as draft, h5py.File(draft, "w") as file:
 
         def encode(corners: Indices) -> Floats:
             shape = (tiling.tile_pixels, tiling.tile_pixels)
@@ -163,25 +167,3 @@ def _geometry(job: SlideJob, scan: Scan, side: int, tiling: Tiling) -> dict[str,
         "level0_mpp": job.pixel_microns,
         "level0_bounds": (*scan.origin, *scan.extent),
     }
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[Any]:
-    """An HDF5 file that appears whole or not at all. The drafts that a killed run left of it are removed."""
-    import h5py
-
-    stem = f".{path.name[:200]}."
-    for stale in make_folder(path.parent).glob(f"{glob.escape(stem)}{'[0-9a-f]' * 8}.draft"):
-        stale.unlink(missing_ok=True)
-    draft = path.with_name(f"{stem}{os.urandom(4).hex()}.draft")
-    try:
-        with draft.open("x+b") as raw:
-            with h5py.File(raw, "w") as file:
-                yield file
-            raw.flush()
-            os.fsync(raw.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror or first_line(error)}") from None
-    finally:
-        draft.unlink(missing_ok=True)

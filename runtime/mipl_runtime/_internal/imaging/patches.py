@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from mipl_runtime._internal.base import InputError, needing
-from mipl_runtime._internal.imaging.encoders import OpenEncoder, map_ahead
+from mipl_runtime._internal.base import InputError, map_ahead, needing
+from mipl_runtime._internal.imaging.encoders import OpenEncoder
 from mipl_runtime._internal.imaging.pixels import Bag, FloatArray, cell_centres, grid_centres
 from mipl_runtime._internal.imaging.settings import Timm
 

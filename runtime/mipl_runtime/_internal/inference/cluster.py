@@ -15,12 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from mipl_runtime._internal.backends import Classifier
-from mipl_runtime._internal.base import InputError, UnavailableError, first_line, say
+from mipl_runtime._internal.base import InputError, UnavailableError, file_sha256, first_line, say
 from mipl_runtime._internal.inference.connecting import connected
 from mipl_runtime._internal.inference.ensemble import Ensemble
 from mipl_runtime._internal.inference.job import Done, InferenceJob
 from mipl_runtime._internal.inference.pieces import Piece
-from mipl_runtime._internal.model import file_sha256
 
 _MOST_ATTEMPTS = 3
 

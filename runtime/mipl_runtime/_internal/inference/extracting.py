@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mipl_runtime._internal.bags import quoted
-from mipl_runtime._internal.base import InputError, make_folder, needing, open_file, say
+from mipl_runtime._internal.base import InputError, make_folder, map_ahead, needing, open_file, say
 from mipl_runtime._internal.imaging import (
     PICTURE_SUFFIXES,
     SLIDE_SUFFIXES,
@@ -32,7 +32,6 @@ with needing("images"):
         OpenEncoder,
         SlideJob,
         encode_slide,
-        map_ahead,
         stored_tiling,
         survey_slide,
     )

@@ -13,7 +13,7 @@ from mipl_runtime._internal.model.conformal import (
 from mipl_runtime._internal.model.description import Description, check_successor
 from mipl_runtime._internal.model.flat_file import FLAT_MAGIC, FLAT_SUFFIX, coverage_entries
 from mipl_runtime._internal.model.limits import Limits, find_outliers, screen_outliers
-from mipl_runtime._internal.model.model_file import ModelFile, file_sha256
+from mipl_runtime._internal.model.model_file import ModelFile
 from mipl_runtime._internal.model.novelty import NOVELTY_PREFIX, Novelty, has_novelty
 from mipl_runtime._internal.model.parity import Difference, measure_parity, tolerance
 from mipl_runtime._internal.model.prediction import (
@@ -90,7 +90,6 @@ __all__ = [
     "default_budget",
     "dense_layers",
     "describe_precision",
-    "file_sha256",
     "find_outliers",
     "has_novelty",
     "join_predictions",

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from mipl_ext import _cpu
 from mipl_runtime._internal.bags import UNKNOWN, Bags
-from mipl_runtime._internal.base import Floats, InputError, Mask, NotCoveredError, as_numbers
+from mipl_runtime._internal.base import Doubles, Floats, InputError, Mask, NotCoveredError, as_numbers
 
 CalibrationKind = Literal["strict", "posterior"]
 
@@ -20,8 +20,8 @@ CLASS_ORDER = "class_order"  # among them too: ("ordinal",) if its classes are g
 _WEIGHT_TOLERANCE = 1e-3
 
 
-def _scores(probabilities: ArrayLike) -> NDArray[np.float64]:
-    scores: NDArray[np.float64] = -np.log(np.maximum(np.asarray(probabilities, np.float64), 1e-30))
+def _scores(probabilities: ArrayLike) -> Doubles:
+    scores: Doubles = -np.log(np.maximum(np.asarray(probabilities, np.float64), 1e-30))
     return scores
 
 

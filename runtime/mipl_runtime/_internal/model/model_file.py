@@ -160,11 +160,6 @@ class ModelFile(Description):
         return onnx.ModelProto.FromString(self.proto) if isinstance(self.proto, bytes) else self.proto
 
 
-def file_sha256(path: Path) -> str:
-    with open_file(path) as file:
-        return _sha256(file.read())
-
-
 def _check_version_1(content: bytes, fields: dict[str, Any], weights: dict[str, NDArray[Any]]) -> None:
     """Its checksum covers the classes, the calibration and the weights. The probes guard its graph."""
     from onnx import ModelProto, TensorProto

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mipl_ext import _cpu
 from mipl_runtime._internal.bags import Instances, in_pieces, store_of
-from mipl_runtime._internal.base import Floats, Indices, InputError
+from mipl_runtime._internal.base import Doubles, Floats, Indices, InputError
 
 NOVELTY_PREFIX = "novelty."  # of its arrays in a checkpoint or a model's file
 
@@ -45,7 +45,7 @@ class Novelty:
         """How many familiar bags the quantiles are of. The lowest is one in as many and one."""
         return round(1 / max(float(self._arrays["quantiles"][0]), 1e-6)) - 1
 
-    def score_instances(self, instances: Instances) -> NDArray[np.float64]:
+    def score_instances(self, instances: Instances) -> Doubles:
         """[N]: the novelty that each would give its bag. Past the end knots it still changes, so it ranks them all."""
         own = list(_cpu.Novelty.OF_WORST_INSTANCE)
         usual = np.full(_cpu.Novelty.MEASURES, 1e9, np.float32)  # so that the other measures never decide

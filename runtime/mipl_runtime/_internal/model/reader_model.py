@@ -8,9 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mipl_runtime._internal.bags import Readings
-from mipl_runtime._internal.base import Floats, InputError, as_numbers
-
-Doubles = NDArray[np.float64]
+from mipl_runtime._internal.base import Doubles, Floats, InputError, as_numbers
 
 _CONFUSIONS, _CORRELATION, _NAMES = "readers.confusions", "readers.correlation", "readers.names"
 _CLASSIFIER_ERROR = "readers.classifier_error"

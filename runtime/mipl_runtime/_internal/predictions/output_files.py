@@ -4,7 +4,6 @@ import csv
 import json
 import math
 import zipfile
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,14 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from mipl_ext import _cpu
-from mipl_runtime._internal.base import InputError, aligned, check_replaceable, holds_arrays, replacing
+from mipl_runtime._internal.base import (
+    InputError,
+    aligned,
+    check_replaceable,
+    holds_arrays,
+    map_ahead,
+    replacing,
+)
 from mipl_runtime._internal.predictions.columns import (
     ByClass,
     Cells,
@@ -78,18 +84,8 @@ def write_csv(file: BinaryIO, *tables: Table, header: bool = True) -> None:
     format_rows = partial(_csv_rows, _names(tables))
     if sum(map(_length, tables)) <= _CHUNK_ROWS:
         file.writelines(map(format_rows, chunks))
-        return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    threads = min(_CSV_THREADS, _cpu.available_threads())
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[bytes]] = deque()
-        for flat in chunks:
-            pending.append(pool.submit(format_rows, flat))
-            if len(pending) > threads:
-                file.write(pending.popleft().result())
-        for rows in pending:
-            file.write(rows.result())
+    else:
+        file.writelines(map_ahead(format_rows, chunks, min(_CSV_THREADS, _cpu.available_threads())))
 
 
 def csv_header(*tables: Table) -> bytes:

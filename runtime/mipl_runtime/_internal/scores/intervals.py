@@ -15,9 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mipl_runtime._internal.base import Indices, Mask
+from mipl_runtime._internal.base import Doubles, Indices, Mask
 
-Doubles = NDArray[np.float64]
 Span = tuple[float, float]  # the least and the greatest value that a score can take
 
 FEWEST_GROUPS = 5

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mipl_runtime._internal.bags import UNKNOWN
-from mipl_runtime._internal.base import Floats, Indices, Mask, Texts
-from mipl_runtime._internal.scores.intervals import Doubles, Estimate, Groups, average
+from mipl_runtime._internal.base import Doubles, Floats, Indices, Mask, Texts
+from mipl_runtime._internal.scores.intervals import Estimate, Groups, average
 
 _BINS = 15
 _MOST_LISTED = 1000  # classes

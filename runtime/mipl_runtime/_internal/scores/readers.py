@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mipl_runtime._internal.bags import UNKNOWN, Readings
-from mipl_runtime._internal.base import Indices
+from mipl_runtime._internal.base import Doubles, Indices
 from mipl_runtime._internal.scores.cohort import Cohort, CohortScores
-from mipl_runtime._internal.scores.intervals import Doubles, Estimate
+from mipl_runtime._internal.scores.intervals import Estimate
 from mipl_runtime._internal.scores.measures import as_ratings, kappa
 
 MOST_PAIRED = 8  # readers

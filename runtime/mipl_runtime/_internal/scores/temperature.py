@@ -5,8 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from mipl_runtime._internal.base import Floats, Mask
-from mipl_runtime._internal.scores.intervals import Doubles
+from mipl_runtime._internal.base import Doubles, Floats, Mask
 
 STRAY = 0.002  # the share of bags presumed to defy any model, so that no single one decides a fit
 

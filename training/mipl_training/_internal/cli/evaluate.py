@@ -5,17 +5,17 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from mipl_runtime._internal.base import InputError, naming, say
+from mipl_runtime._internal.base import InputError, holding, naming, say
 from mipl_runtime._internal.cli import (
     DATA_HELP,
     Argument,
     CommandReadOptions,
+    Option,
     OptionGroup,
     Version,
     run_command,
 )
 from mipl_training._internal.cli.options import Device, SettingsOptions, chosen_settings
-from mipl_training._internal.cli.panels import option
 from mipl_training._internal.evaluation import Plan, default_variants, open_plan, parse_variants
 from mipl_training._internal.methods import ATTENTION_METHODS, METHODS, resolve_settings
 
@@ -32,68 +32,67 @@ def evaluate(
     ],
     method: Annotated[
         list[str] | None,
-        option(
-            "Model",
-            f"The method to evaluate, one of {', '.join(METHODS)}. Repeat it to compare methods on the same bags. "
+        Option(
+            metavar="METHOD",
+            help=f"The method to evaluate, one of {', '.join(METHODS)}. Repeat it to compare methods on the same bags. "
             "Settings after a colon apply to it alone, as in promipl:epochs=50. "
             "Default: promipl, and with folds also the baseline abmil.",
-            metavar="METHOD",
+            panel="Model",
         ),
     ] = None,
     splits: Annotated[
         int | None,
-        option(
-            "Splits",
-            f"Average the scores over this many 70/30 splits. Default: {_SPLITS}, unless folds are asked for.",
+        Option(
             min=1,
+            help=f"Average the scores over this many 70/30 splits. Default: {_SPLITS}, unless folds are asked for.",
+            panel="Splits",
         ),
     ] = None,
     folds: Annotated[
         int | None,
-        option(
-            "Splits",
-            "Cross-validate with this many folds, which test each bag once and keep patients whole, and write the "
-            f"report of a reader study. Default: {_FOLDS} with --explain or --site-column, and otherwise no folds.",
+        Option(
             min=2,
+            help="Cross-validate with this many folds, which test each bag once and keep patients whole, and write the "
+            f"report of a reader study. Default: {_FOLDS} with --explain or --site-column, and otherwise no folds.",
+            panel="Splits",
         ),
     ] = None,
     split_column: Annotated[
         str | None,
-        option(
-            "Splits",
-            "Take the folds from this column of the sheet, holding out each of its values in turn. "
-            "The column of sites leaves one site out. Default: folds or splits are drawn.",
+        Option(
             metavar="COLUMN",
+            help="Take the folds from this column of the sheet, holding out each of its values in turn. "
+            "The column of sites leaves one site out. Default: folds or splits are drawn.",
+            panel="Splits",
         ),
     ] = None,
     device: Device = "auto",
     out: Annotated[
         Path,
-        option(
-            "Output",
-            "Write the report, the predictions and the finished runs to this folder. Default: results.",
+        Option(
+            help="Write the report, the predictions and the finished runs to this folder. Default: results.",
+            panel="Output",
         ),
     ] = Path("results"),
     explain: Annotated[
         bool,
-        option(
-            "Output",
-            "Draw heat maps of every bag, with the model that held it out. Default: off.",
-            "--explain",
+        Option(
+            help="Draw heat maps of every bag, with the model that held it out. Default: off.", panel="Output"
         ),
     ] = False,
     slides: Annotated[
         Path | None,
-        option(
-            "Output",
-            "Lay --explain's heat maps over the slides in this folder. Default: no tissue is shown.",
+        Option(
             metavar="DIR",
+            help="Lay --explain's heat maps over the slides in this folder. Default: no tissue is shown.",
+            panel="Output",
         ),
     ] = None,
     slide_mpp: Annotated[
         float | None,
-        option(
-            "Output", "The size of a pixel of --slides, in micrometres. Default: what each slide declares."
+        Option(
+            help="The size of a pixel of --slides, in micrometres. Default: what each slide declares.",
+            panel="Output",
         ),
     ] = None,
     version: Version = False,
@@ -142,7 +141,6 @@ def evaluate(
         explain_out_of_fold,
     )
     from mipl_training._internal.fitting import Fallbacks
-    from mipl_training._internal.runs import holding
 
     failures, reported = [], False
     with holding(out), ExitStack() as held:

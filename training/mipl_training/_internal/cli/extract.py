@@ -9,9 +9,6 @@ from mipl_runtime._internal.base import InputError, say
 from mipl_runtime._internal.cli import Argument, Option
 
 _MOST_NAMED = 20
-_tiles = partial(Option, panel="Tiles")
-_encoder = partial(Option, panel="Encoder")
-_backend = partial(Option, panel="Backend")
 
 
 def extract(
@@ -32,91 +29,105 @@ def extract(
     ] = Path("features"),
     tile_microns: Annotated[
         float | None,
-        _tiles(
+        Option(
             metavar="F",
             min=4,
             max=100_000,
             help="Each tile covers a square of tissue this many micrometres wide. Default: 128, which is 256 pixels at "
             "20x, or the size that an exported encoder records.",
+            panel="Tiles",
         ),
     ] = None,
     tile_pixels: Annotated[
         int | None,
-        _tiles(
+        Option(
             metavar="N",
             min=16,
             max=2048,
             help="Each tile is scaled to this many pixels a side. Default: the size that the encoder was trained at.",
+            panel="Tiles",
         ),
     ] = None,
     slide_mpp: Annotated[
         float | None,
-        _tiles(
+        Option(
             metavar="F",
             min=0.01,
             max=100,
-            help="A slide that gives no believable pixel size is taken to have this many micrometres a pixel. By "
-            "default such a slide is refused.",
+            help="A slide that gives no believable pixel size is taken to have this many micrometres a pixel. "
+            "Default: such a slide is refused.",
+            panel="Tiles",
         ),
     ] = None,
     encoder: Annotated[
         str,
-        _encoder(
+        Option(
             metavar="NAME",
             help="This network turns each tile into features: a timm name, hf-hub:OWNER/NAME, an .onnx file, or one of "
             "uni_v1, uni_v2, virchow, virchow2, gigapath, hoptimus0, hoptimus1 and h0_mini.",
+            panel="Encoder",
         ),
     ] = "resnet18.a1_in1k",
     weights: Annotated[
         Path | None,
-        _encoder(
+        Option(
             metavar="FILE",
             help="The encoder takes your own weights from this .safetensors or PyTorch file, with or without a head. "
             "Default: $MIPL_TIMM_WEIGHTS, or else the published weights.",
+            panel="Encoder",
         ),
     ] = None,
     mean: Annotated[
         str | None,
-        _encoder(
+        Option(
             metavar="R,G,B",
             help="This is subtracted from pixels that run from 0 to 1. Default: the encoder's own, or ImageNet's for "
             "an .onnx file.",
+            panel="Encoder",
         ),
     ] = None,
     std: Annotated[
         str | None,
-        _encoder(
+        Option(
             metavar="R,G,B",
             help="Pixels are then divided by this. Default: the encoder's own, or ImageNet's for an .onnx file.",
+            panel="Encoder",
         ),
     ] = None,
     device: Annotated[
         DeviceName,
-        _backend(help="The encoder runs here. With auto, a GPU is used if it gives the CPU's results."),
+        Option(
+            help="The encoder runs here. With auto, a GPU is used if it gives the CPU's results.",
+            panel="Backend",
+        ),
     ] = "auto",
     precision: Annotated[
         Literal["fp32", "fp16"],
-        _backend(help="On a GPU, PyTorch runs the encoder in this precision. A CPU always uses fp32."),
+        Option(
+            help="On a GPU, PyTorch runs the encoder in this precision. A CPU always uses fp32.",
+            panel="Backend",
+        ),
     ] = "fp32",
     ray: Annotated[
         str | None,
-        _backend(
+        Option(
             metavar="ADDRESS|local",
-            help="The slides are shared out on this Ray cluster. By default this process does them all.",
+            help="The slides are shared out on this Ray cluster. Default: this process does them all.",
+            panel="Backend",
         ),
     ] = None,
     workers: Annotated[
         int | None,
-        _backend(
+        Option(
             metavar="N",
             min=1,
             help="With --ray, this many slides are at work at once. Default: one for each GPU, or else each node.",
+            panel="Backend",
         ),
     ] = None,
     skip_bad: Annotated[
         bool,
         Option(
-            "--skip-bad",
             help="The exit code is 0 even if some slides are bad. Either way, they are named and the others "
             "are done. Default: off.",
             panel="Output",

@@ -11,7 +11,6 @@ Device = Annotated[
     DeviceName,
     Option(
         help="Where to train. Default: auto, which takes a CUDA GPU if it passes a check, and else the CPU.",
-        show_default=False,
         panel="Training",
     ),
 ]
@@ -34,7 +33,7 @@ _PANELS = {"ordinal": "Sheets", "readers": "Sheets"} | dict.fromkeys(
 def _option(name: str) -> Any:
     setting = ALL_SETTINGS[name]
     panel = _PANELS.get(name, "Training")
-    option = Option(help=setting.help, show_default=False, panel=panel)
+    option = Option(help=setting.help, panel=panel)
     return Annotated[setting.kind | None, option]
 
 

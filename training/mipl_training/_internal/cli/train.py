@@ -6,21 +6,21 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from mipl_runtime._internal.base import InputError, naming, say
+from mipl_runtime._internal.base import InputError, holding, naming, say
 from mipl_runtime._internal.cli import (
     DATA_HELP,
     Argument,
     CommandReadOptions,
+    Option,
     OptionGroup,
     Version,
     run_command,
 )
 from mipl_runtime._internal.model import CalibrationKind
 from mipl_training._internal.cli.options import Device, SettingsOptions, chosen_settings
-from mipl_training._internal.cli.panels import option
 from mipl_training._internal.datasets import divide
 from mipl_training._internal.methods import ATTENTION_METHODS, METHODS, option_name, resolve_settings
-from mipl_training._internal.runs import MODEL_NAME, fresh_folder, holding, link_newest, unfinished_folder
+from mipl_training._internal.runs import MODEL_NAME, fresh_folder, link_newest, unfinished_folder
 
 if TYPE_CHECKING:
     from mipl_training._internal.runs import HeldOutScores
@@ -32,72 +32,73 @@ def train(
         Argument(help=f"{DATA_HELP} The name of a data set works too. Default: digits."),
     ] = "digits",
     method: Annotated[
-        str | None, option("Model", f"The method to train, one of {', '.join(METHODS)}. Default: promipl.")
+        str | None,
+        Option(help=f"The method to train, one of {', '.join(METHODS)}. Default: promipl.", panel="Model"),
     ] = None,
     split: Annotated[
         str | None,
-        option(
-            "Splits",
-            "Which bags to hold out for testing: the number of a 70/30 split, a sheet with a published split, "
+        Option(
+            help="Which bags to hold out for testing: the number of a 70/30 split, a sheet with a published split, "
             "or all to train on every bag. Default: 1, or all with --test or --recalibrate.",
+            panel="Splits",
         ),
     ] = None,
     split_column: Annotated[
         str | None,
-        option(
-            "Splits",
-            "Take the split from this column of the sheet, which says train and test, or names folds. "
-            "Default: a split is drawn.",
+        Option(
             metavar="COLUMN",
+            help="Take the split from this column of the sheet, which says train and test, or names folds. "
+            "Default: a split is drawn.",
+            panel="Splits",
         ),
     ] = None,
     test: Annotated[
         Path | None,
-        option(
-            "Splits",
-            "Score the model on these bags, or on those that this sheet lists. "
+        Option(
+            help="Score the model on these bags, or on those that this sheet lists. "
             "Default: on those that --split holds out.",
+            panel="Splits",
         ),
     ] = None,
     calibrate: Annotated[
         float | None,
-        option(
-            "Splits",
-            "Set this share of the training bags aside, such as 0.2, so that mipl-infer --coverage can give "
+        Option(
+            help="Set this share of the training bags aside, such as 0.2, so that mipl-infer --coverage can give "
             "label sets. Default: none are set aside.",
+            panel="Splits",
         ),
     ] = None,
     calibrate_on: Annotated[
         CalibrationKind | None,
-        option(
-            "Splits",
-            "What label sets are calibrated on. With no true labels, posterior gives smaller sets than strict, "
+        Option(
+            help="What label sets are calibrated on. With no true labels, posterior gives smaller sets than strict, "
             "and promises less. Default: strict.",
+            panel="Splits",
         ),
     ] = None,
     init: Annotated[
         Path | None,
-        option(
-            "Model",
-            "Fine-tune this model.pt, whose method and settings become the defaults. "
+        Option(
+            help="Fine-tune this model.pt, whose method and settings become the defaults. "
             "Default: start from random weights.",
+            panel="Model",
         ),
     ] = None,
     recalibrate: Annotated[
         bool,
-        option(
-            "Model",
-            "Keep the network of --init's model, and refit only its temperature, class shares, label sets and "
+        Option(
+            help="Keep the network of --init's model, and refit only its temperature, class shares, label sets and "
             "familiar bags to a few local readings. Default: off.",
-            "--recalibrate",
+            panel="Model",
         ),
     ] = False,
     device: Device = "auto",
     out: Annotated[
-        Path | None, option("Output", "Write the run to this folder. Default: a new folder under runs/.")
+        Path | None,
+        Option(help="Write the run to this folder. Default: a new folder under runs/.", panel="Output"),
     ] = None,
     resume: Annotated[
-        bool, option("Training", "Go on with a run that was stopped. Default: start a new run.", "--resume")
+        bool, Option(help="Go on with a run that was stopped. Default: start a new run.", panel="Training")
     ] = False,
     version: Version = False,
     *,

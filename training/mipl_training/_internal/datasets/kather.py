@@ -10,10 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from mipl_runtime._internal.bags import Bags
-from mipl_runtime._internal.base import InputError, say
+from mipl_runtime._internal.base import InputError, file_sha256, say
 from mipl_runtime._internal.imaging import Generator, KMeansSeg, Row, Sbn, Sift
 from mipl_runtime._internal.io import find_images, read_bags
-from mipl_runtime._internal.model import file_sha256
 from mipl_runtime._internal.sheets import ReadOptions
 from mipl_training._internal.datasets.candidates import simulate_candidates
 from mipl_training._internal.datasets.dataset import Dataset, data_folder

@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from mipl_runtime._internal.base import InputError, make_folder, write_file
-from mipl_runtime._internal.model import file_sha256
+from mipl_runtime._internal.base import InputError, file_sha256, make_folder, write_file
 from mipl_training._internal.runs import write_json
 
 _CONTENTS = ".study.json"

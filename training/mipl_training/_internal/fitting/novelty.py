@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 
 from mipl_ext import _cpu
 from mipl_runtime._internal.bags import Bags, store_of
-from mipl_runtime._internal.base import Floats, Indices
+from mipl_runtime._internal.base import Doubles, Floats, Indices
 from mipl_runtime._internal.diagnostics import Centre
 from mipl_runtime._internal.model import NOVELTY_PREFIX, Novelty
 
 Arrays = dict[str, NDArray[Any]]
-Doubles = NDArray[np.float64]
 
 _DIRECTIONS, _CLUSTERS, _MEASURES = _cpu.Novelty.DIRECTIONS, _cpu.Novelty.CLUSTERS, _cpu.Novelty.MEASURES
 _FEWEST_BAGS = 12

@@ -1,6 +1,5 @@
 from .folder import MODEL_NAME, fresh_folder, link_newest, unfinished_folder, write_json
 from .identity import code_digest, fingerprint, library_versions
-from .lock import holding
 from .model_card import describe_features
 from .recalibration import recalibrate
 from .results import HeldOutScores, predict_with
@@ -18,7 +17,6 @@ __all__ = [
     "fine_tuning_start",
     "fingerprint",
     "fresh_folder",
-    "holding",
     "library_versions",
     "link_newest",
     "predict_with",

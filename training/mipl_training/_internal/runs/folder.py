@@ -11,8 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from mipl_runtime._internal.base import InputError, make_folder, write_file
-from mipl_training._internal.runs.lock import holding
+from mipl_runtime._internal.base import InputError, holding, make_folder, write_file
 
 MODEL_NAME = "model.pt"
 BAGS = "bags.npz"

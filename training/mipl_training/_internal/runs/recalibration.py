@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from mipl_runtime._internal.bags import UNKNOWN, Bags, quoted
-from mipl_runtime._internal.base import InputError, naming, say
+from mipl_runtime._internal.base import Doubles, InputError, naming, say
 from mipl_runtime._internal.diagnostics import with_their_groups
 from mipl_runtime._internal.model import CalibrationKind
 from mipl_runtime._internal.scores import STRAY, fit_temperature, safe_log, softmax
@@ -28,8 +28,6 @@ from mipl_training._internal.runs.results import (
     write_model_and_predictions,
 )
 from mipl_training._internal.runs.start import Initial
-
-Doubles = NDArray[np.float64]
 
 _FEWEST_PATIENTS = 12  # from which familiar bags can be described
 _MOST_FOLDS = 20

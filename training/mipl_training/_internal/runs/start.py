@@ -1,12 +1,11 @@
 """Where a run begins: afresh, from a trained model, or where it stopped."""
 
-import hashlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mipl_runtime._internal.bags import Bags, quoted
-from mipl_runtime._internal.base import InputError, naming, open_file
+from mipl_runtime._internal.base import InputError, file_sha256, naming
 from mipl_runtime._internal.diagnostics import TrainingFingerprints
 from mipl_training._internal.datasets import Parts, in_grade_order
 from mipl_training._internal.fitting import Checkpoint, load_checkpoint, settings_after
@@ -24,9 +23,7 @@ class Initial(NamedTuple):
 
     @staticmethod
     def load(path: Path) -> "Initial":
-        with open_file(path) as file:
-            sha256 = hashlib.sha256(file.read()).hexdigest()
-        return Initial(path, load_checkpoint(path), sha256)
+        return Initial(path, load_checkpoint(path), file_sha256(path))
 
     @property
     def record(self) -> dict[str, str]:

@@ -8,19 +8,21 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from mipl_runtime._internal.base import InputError, make_folder
+from mipl_runtime._internal.base.errors import InputError
+from mipl_runtime._internal.base.files import make_folder
 
 # A file, since NFS does not carry a folder's own lock to other machines.
 _LOCK = ".promipl.lock"
 
 
 @contextmanager
-def holding(folder: Path, *, made: bool = False) -> Iterator[Path]:
+def holding(folder: Path, *, made: bool = False, option: str = "--out") -> Iterator[Path]:
     """Make `folder`, and refuse it to any other command meanwhile. The lock ends with its process, however
-    that ends. A folder that stays empty is removed again, if it was made here or the caller `made` it."""
+    that ends. A folder that stays empty is removed again, if it was made here or the caller `made` it.
+    `option` gave its path."""
     made = made or not folder.exists()
     path = make_folder(folder) / _LOCK
-    with _locked(path):
+    with _locked(path, option):
         try:
             yield folder
         finally:
@@ -30,7 +32,7 @@ def holding(folder: Path, *, made: bool = False) -> Iterator[Path]:
                     folder.rmdir()
 
 
-def _locked(path: Path) -> BinaryIO:
+def _locked(path: Path, option: str) -> BinaryIO:
     while True:
         try:
             file = path.open("ab")
@@ -41,11 +43,11 @@ def _locked(path: Path) -> BinaryIO:
         except BlockingIOError:
             file.close()
             raise InputError(
-                f"{path.parent}: another command is writing there: wait for it, or choose another --out"
+                f"{path.parent}: another command is writing there: wait for it, or choose another {option}"
             ) from None
         except OSError as error:  # some cluster file systems have no locks
             warnings.warn(
-                f"{path.parent} cannot be locked ({error.strerror}): start no other command with this --out",
+                f"{path.parent} cannot be locked ({error.strerror}): start no other command with this {option}",
                 stacklevel=1,
             )
             return file
