@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <cstring>
 #include <stdexcept>
 
 #include "python/bindings.h"
@@ -98,9 +99,32 @@ double find_gradients(BoundStep& self, const Schedule& schedule, Floats instance
     return self.step.find_gradients(schedule, batch, threads);
 }
 
+// The start of what a torch.Generator on a CPU gives as its state.
+struct TorchGenerator {
+    uint64_t seed;
+    int32_t left, is_seeded;  // the first is one more than the words that remain
+    uint64_t next, words[Twister::kWords];
+};
+
+void draw_bits(Array<uint8_t> state, Array<int64_t> bits) {
+    TorchGenerator generator{};
+    if (state.size() >= sizeof generator) std::memcpy(&generator, state.data(), sizeof generator);
+    if (generator.left < 1 || generator.left > Twister::kWords) throw std::invalid_argument("not a generator's state");
+    if (bits.size() == 0) return;
+    Twister twister;
+    std::ranges::copy(generator.words, twister.words);
+    twister.used = Twister::kWords + 1 - generator.left;
+    active_kernels().draw_bits(twister, bits.size(), reinterpret_cast<uint64_t*>(bits.data()));
+    std::ranges::copy(twister.words, generator.words);
+    generator.next = twister.used;
+    generator.left = static_cast<int32_t>(Twister::kWords + 1 - twister.used);
+    std::memcpy(state.data(), &generator, sizeof generator);
+}
+
 }  // namespace
 
 void bind_step(nb::module_& module) {
+    module.def("draw_bits", draw_bits, "state"_a.noconvert(), "bits"_a.noconvert());
     nb::class_<Schedule>(module, "Schedule")
         .def(nb::init<float, float, bool, float, float>(), "temperature"_a, "weighting"_a, "observes_logits"_a,
              "output_release"_a, "candidate_release"_a);

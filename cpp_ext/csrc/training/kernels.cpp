@@ -186,8 +186,44 @@ void adamw(int64_t count, const Update& update, const float* gradient, float* __
     }
 }
 
+void twist(uint32_t* words) {
+    constexpr int kWords = Twister::kWords, kLag = 397;
+    const auto next = [](uint32_t own, uint32_t following, uint32_t lagged) {
+        return lagged ^ ((own & 0x80000000) | (following & 0x7fffffff)) >> 1 ^ (-(following & 1) & 0x9908b0df);
+    };
+    for (int i = 0; i < kWords - kLag; ++i) words[i] = next(words[i], words[i + 1], words[i + kLag]);
+    for (int i = kWords - kLag; i < kWords - 1; ++i) words[i] = next(words[i], words[i + 1], words[i + kLag - kWords]);
+    words[kWords - 1] = next(words[kWords - 1], words[0], words[kLag - 1]);
+}
+
+MIPL_INLINE uint32_t tempered(uint32_t word) {
+    word ^= word >> 11;
+    word ^= word << 7 & 0x9d2c5680;
+    word ^= word << 15 & 0xefc60000;
+    return word ^ word >> 18;
+}
+
+void draw_bits(Twister& twister, int64_t count, uint64_t* bits) {
+    uint32_t draws[Twister::kWords + 1];
+    int64_t held = 0;  // 1 while a high half waits for the next twist
+    while (count > 0) {
+        if (twister.used == Twister::kWords) twist(twister.words), twister.used = 0;
+        const int64_t taken = lesser(Twister::kWords - twister.used, 2 * count - held), pairs = (held + taken) / 2;
+        for (int64_t i = 0; i < taken; ++i) draws[held + i] = tempered(twister.words[twister.used + i]);
+        for (int64_t i = 0; i < pairs; ++i) {
+            uint64_t pair;
+            __builtin_memcpy(&pair, draws + 2 * i, sizeof pair);
+            bits[i] = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? pair : pair << 32 | pair >> 32;
+        }
+        held = (held + taken) % 2;
+        if (held) draws[0] = draws[2 * pairs];
+        twister.used += taken, bits += pairs, count -= pairs;
+    }
+}
+
 }  // namespace
 
-extern const Kernels kernels = {multiply, scale, activate, activate_backward, gate, gate_backward, softplus, adamw};
+extern const Kernels kernels = {multiply, scale, activate, activate_backward, gate, gate_backward,
+                                softplus, adamw, draw_bits};
 
 }  // namespace mipl::training::MIPL_ISA

@@ -26,6 +26,13 @@ struct Update {
     float step_size, deviation_scale, epsilon;
 };
 
+// The Mersenne Twister, MT19937, of which `used` words have been drawn.
+struct Twister {
+    static constexpr int kWords = 624;
+    uint32_t words[kWords];
+    int64_t used;
+};
+
 struct Kernels {
     // `is_sparse` says that half of a or more is likely to be zero.
     void (*multiply)(const Product&, bool is_sparse);
@@ -43,6 +50,8 @@ struct Kernels {
     void (*softplus)(int64_t count, float* x, float* y);
 
     void (*adamw)(int64_t count, const Update&, const float* gradient, float* first, float* second, float* value);
+    // Each of the results is two draws, of which the first is its high half.
+    void (*draw_bits)(Twister&, int64_t count, uint64_t* bits);
 };
 
 // For cpu::active_kernels()'s instruction set.

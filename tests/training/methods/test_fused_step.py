@@ -83,7 +83,10 @@ def in_float64(model, step, noise, monkeypatch):
         model.shifts = model.shifts.double()
     if model.readers:
         model.readers._predictions = model.readers._predictions.double()
-    loss = model.loss(step._replace(instances=step.instances.double()), noise)
+    if read := step.read:
+        loss = model.loss(step._replace(read=lambda rows: read(rows).double()), noise)
+    else:
+        loss = model.loss(step._replace(instances=step.instances.double()), noise)
     loss.backward()
     return model, loss.item()
 

@@ -1,16 +1,17 @@
 """The training bags on their device, and the bags that each step takes."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mipl_runtime._internal.bags import Bags
-from mipl_runtime._internal.base import Floats, Indices, InputError
+from mipl_runtime._internal.base import Floats, Indices, InputError, offsets_from_sizes, select_rows
 from mipl_training._internal.fitting.instance_samples import InstanceSamples, sample_sizes
 from mipl_training._internal.methods import AttentionSettings, GradientSettings, PromiplSettings, Settings
-from mipl_training._internal.steps import Ranks, Step, bags_per_step, to_device
+from mipl_training._internal.steps import HostStep, Ranks, Step, bags_per_step, to_device
 
 _RESIDENT_BYTES = 512 << 20  # a cohort on disk that is no larger is read once, and kept on the device
 _GPU_SHARE = 0.5  # the most of a GPU's memory that resident instances may take
@@ -51,7 +52,9 @@ class Steps:
             raise InputError(
                 f"a step of {self.size} bags cannot be shared by {ranks.size} ranks: raise --batch-size"
             )
+        self._bags, self._host_candidates = bags, bags.candidates
         self._candidates = to_device(bags.candidates, device)
+        self._leaves_unread = False
         self.label_weights = self._candidates / self._candidates.sum(dim=1, keepdim=True)
         self._order = torch.zeros(self.count, self.size, dtype=torch.int64, device=device)
         self._sizes = torch.zeros_like(self._order)
@@ -79,23 +82,36 @@ class Steps:
         for tensor, array in self._being_copied:
             tensor.copy_(torch.from_numpy(array), non_blocking=True)
         self._cursor.zero_()
+        self._host_steps = zip(*(array for _, array in self._being_copied), strict=True)
         return list(map(int, sizes.sum(axis=1)))
 
     def take(self, row_count: int) -> Step:
         bags = self._order.index_select(0, self._cursor)[0]
         sizes = self._sizes.index_select(0, self._cursor)[0]
         offsets = torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
+        log_weights = None
         if self._samples:
             instances = self._read(self._rows.index_select(0, self._cursor)[0, :row_count])
             log_weights = self._log_weights.index_select(0, self._cursor)[0, :row_count]
+        elif self._leaves_unread:
+            instances = self._positions(bags, offsets, row_count)
         else:
-            instances, log_weights = self._gather(bags, offsets, row_count), None
+            instances = self._gather(bags, offsets, row_count)
         self._cursor += 1
-        return Step(instances, offsets, self._candidates[bags], self.label_weights[bags], bags, log_weights)
+        read = self._read if self._leaves_unread else None
+        return Step(
+            instances, offsets, self._candidates[bags], self.label_weights[bags], bags, log_weights, read
+        )
 
-    def take_in_place(self, row_count: int) -> Step:
-        """As `take`, but instances that are in memory are not copied: see `Step.rows`."""
-        return self.take(row_count)
+    def take_in_place(self, row_count: int) -> HostStep:
+        """The step that `take` would give, with none of PyTorch's operators. An epoch uses one or the other."""
+        bags, sizes, *sample = next(self._host_steps)
+        offsets = offsets_from_sizes(sizes)
+        if sample:
+            rows, log_weights = (array[:row_count] for array in sample)
+        else:
+            rows, log_weights = self._host_positions(bags, offsets), None
+        return HostStep(rows, offsets, self._host_candidates[bags], bags, log_weights, self._locate)
 
     def put_back(self, step: Step) -> None:
         self.label_weights.index_copy_(0, step.bags, step.label_weights)
@@ -106,9 +122,18 @@ class Steps:
         return sizes if self._ranks.size == 1 else np.stack([self._ranks.share(step) for step in sizes])
 
     def _gather(self, bags: Tensor, offsets: Tensor, row_count: int) -> Tensor:
+        return self._read(self._positions(bags, offsets, row_count))
+
+    def _positions(self, bags: Tensor, offsets: Tensor, row_count: int) -> Tensor:
         raise NotImplementedError
 
     def _read(self, rows: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _host_positions(self, bags: Indices, offsets: Indices) -> Indices:
+        raise NotImplementedError
+
+    def _locate(self, rows: Indices) -> tuple[Floats, Indices]:
         raise NotImplementedError
 
 
@@ -141,49 +166,54 @@ class ResidentSteps(Steps):
     def start(self, epoch: int) -> list[int]:
         return [self._capacity or rows for rows in super().start(epoch)]
 
-    def take(self, row_count: int) -> Step:
-        step = self.take_in_place(row_count)
-        assert step.rows is not None
-        return step._replace(instances=self._instances.index_select(0, step.rows), rows=None)
-
-    def take_in_place(self, row_count: int) -> Step:
-        step = super().take(row_count)  # in which `_read` has left positions for instances
-        return step._replace(instances=self._instances, rows=step.instances)
-
-    def _gather(self, bags: Tensor, offsets: Tensor, row_count: int) -> Tensor:
+    def _positions(self, bags: Tensor, offsets: Tensor, row_count: int) -> Tensor:
         rows = torch.arange(row_count, device=offsets.device).minimum(offsets[-1] - 1)
         shifts = self._starts[bags] - offsets[:-1]
         owners = torch.searchsorted(offsets[1:], rows, right=True)
-        return self._read(rows + shifts[owners])
+        return rows + shifts[owners]
 
     def _read(self, rows: Tensor) -> Tensor:
-        return rows
+        return self._instances.index_select(0, rows)
+
+    def _host_positions(self, bags: Indices, offsets: Indices) -> Indices:
+        return select_rows(self._bags.offsets, bags)[0]
+
+    def _locate(self, rows: Indices) -> tuple[Floats, Indices]:
+        return self._instances.numpy(), rows
 
 
 class FetchedSteps(Steps):
     """The host fetches each step's instances: from their files, or as a random sample of each bag, or both."""
 
-    def __init__(
-        self, bags: Bags, settings: Settings, device: torch.device, ranks: Ranks, kept: Indices | None
-    ) -> None:
-        super().__init__(bags, settings, device, ranks, kept)
-        self._bags = bags
+    def _positions(self, bags: Tensor, offsets: Tensor, row_count: int) -> Tensor:
+        return to_device(self._host_positions(bags.cpu().numpy(), offsets.cpu().numpy()), offsets.device)
 
     def _read(self, rows: Tensor) -> Tensor:
-        rising, places = np.unique(rows.cpu().numpy(), return_inverse=True)
-        instances: Floats = np.empty((len(rising), self._bags.width), np.float32)
-        self._bags.store.gather(rising, instances)
+        instances, places = self._locate(rows.cpu().numpy())
         return to_device(instances[places], rows.device)
 
     def _gather(self, bags: Tensor, offsets: Tensor, row_count: int) -> Tensor:
-        store, starts = self._bags.store, self._bags.offsets
+        """Each bag's rows rise, so they can be read straight into their place."""
+        bounds = offsets.cpu().numpy()
+        rows = self._host_positions(bags.cpu().numpy(), bounds)
         instances: Floats = np.empty((row_count, self._bags.width), np.float32)
-        for bag, out in zip(bags.tolist(), np.split(instances, offsets[1:-1].tolist()), strict=True):
-            if not len(out):
-                continue
-            rows = np.sort(self._random.choice(starts[bag + 1] - starts[bag], len(out), replace=False))
-            store.gather(starts[bag] + rows, out)
+        for begin, end in pairwise(np.unique(bounds)):
+            self._bags.store.gather(rows[begin:end], instances[begin:end])
         return to_device(instances, offsets.device)
+
+    def _host_positions(self, bags: Indices, offsets: Indices) -> Indices:
+        starts, rows = self._bags.offsets, np.empty(offsets[-1], np.int64)
+        for bag, own in zip(bags, np.split(rows, offsets[1:-1]), strict=True):
+            if len(own):
+                chosen = self._random.choice(starts[bag + 1] - starts[bag], len(own), replace=False)
+                own[:] = starts[bag] + np.sort(chosen)
+        return rows
+
+    def _locate(self, rows: Indices) -> tuple[Floats, Indices]:
+        rising, places = np.unique(rows, return_inverse=True)
+        instances: Floats = np.empty((len(rising), self._bags.width), np.float32)
+        self._bags.store.gather(rising, instances)
+        return instances, places
 
 
 def stay_resident(bags: Bags, settings: Settings, device: torch.device) -> bool:

@@ -12,8 +12,8 @@ from mipl_ext import _cpu
 from mipl_training._internal.methods.candidate_model import FEW_CLASSES
 from mipl_training._internal.methods.model import Model
 from mipl_training._internal.methods.promipl import Promipl
-from mipl_training._internal.methods.views import choose_shifts
-from mipl_training._internal.steps import Noise, Step
+from mipl_training._internal.methods.views import choose_shifts, drop_instances
+from mipl_training._internal.steps import HostStep, Noise
 
 Moments = dict[int, dict[str, Tensor]]  # the "state" of torch's AdamW
 
@@ -39,6 +39,7 @@ class FusedStep:
         assert isinstance(model, Promipl)
         self._model = model
         self._updates = 0
+        self._jitters = bool(model.encoder.noise_deviation)
         # In the order of `adamw`'s groups. Each holds a gradient and two moments.
         parameters = dict(sorted(model.named_parameters(), key=lambda named: named[1].ndim <= 1))
         self._states = {name: torch.zeros(3, *value.shape) for name, value in parameters.items()}
@@ -76,7 +77,7 @@ class FusedStep:
             states[number][1:] = torch.stack([saved["exp_avg"], saved["exp_avg_sq"]])
             self._updates = int(saved["step"])
 
-    def run(self, steps: Iterable[Step], noise: Noise, learning_rate: float) -> float:
+    def run(self, steps: Iterable[HostStep], noise: Noise, learning_rate: float) -> float:
         """Take the steps of an epoch, and return the sum of their losses."""
         model, total = self._model, 0.0
         when, release = model.output.when, float(model.output.release)
@@ -94,41 +95,44 @@ class FusedStep:
                 self._kernel.update(self._updates, learning_rate, model.settings.weight_decay)
         return total
 
-    def _find_gradients(self, step: Step, noise: Noise, schedule: _cpu.Schedule, threads: int) -> float:
-        model, architecture = self._model, self._model.architecture
-        rows = torch.arange(len(step.instances)) if step.rows is None else step.rows
-        rows, offsets = model.drop_some(rows, step, noise)
-        bags, shifts, jitter = _array(step.bags), None, None
+    def _find_gradients(self, step: HostStep, noise: Noise, schedule: _cpu.Schedule, threads: int) -> float:
+        model, settings, architecture = self._model, self._model.settings, self._model.architecture
+        rows, offsets, bags = step.rows, step.offsets, step.bags
+        if settings.instance_dropout and step.log_weights is None:  # as `Promipl.view`
+            share = 1 - settings.instance_dropout
+            rows, offsets = map(
+                _array, drop_instances(torch.from_numpy(rows), torch.from_numpy(offsets), share, noise)
+            )
+        shifts, jitter = None, None
         if model.shifts is not None:
-            shifts = model.shifts[choose_shifts(len(offsets), model.shifts, noise)[:-1]]
-        if model.encoder.noise_deviation:
-            jitter = noise.integers(len(rows) * architecture.width, torch.int8)
-        dropped = architecture.layers if model.settings.dropout else ()
-        drops = [_array(noise.integers(len(rows) * width, torch.int16)) for width in dropped]
-        logits = torch.empty(step.candidates.shape)
+            shifts = _array(model.shifts[choose_shifts(len(offsets), model.shifts, noise)[:-1]])
+        if self._jitters:
+            jitter = noise.host_integers(len(rows) * architecture.width, np.int8)
+        dropped = architecture.layers if settings.dropout else ()
+        drops = [noise.host_integers(len(rows) * width, np.int16) for width in dropped]
+        logits = np.empty(step.candidates.shape, np.float32)
         loss = self._kernel.find_gradients(
             schedule,
-            _array(step.instances),
-            _array(rows),
-            _array(offsets),
-            _array(step.log_weights),
-            _array(step.candidates),
-            _array(model.counted)[bags] if model.settings.withheld else np.ones(len(bags), np.float32),
+            *step.locate(rows),
+            offsets,
+            step.log_weights,
+            step.candidates,
+            model.counted.numpy()[bags] if settings.withheld else np.ones(len(bags), np.float32),
             _array(model.readers.support)[bags] if model.readers else None,
-            _array(shifts),
-            _array(jitter),
+            shifts,
+            jitter,
             drops,
-            _array(noise.normal(len(bags), architecture.latent_width)),
-            _array(logits),
+            noise.normal(len(bags), architecture.latent_width).numpy(),
+            logits,
             threads,
         )
         if model.readers:
-            model.readers.remember(logits, step.bags)
+            model.readers.remember(torch.from_numpy(logits), torch.from_numpy(bags))
         return loss
 
 
-def _array(tensor: Tensor | None) -> Any:
-    return None if tensor is None else tensor.detach().numpy()
+def _array(tensor: Tensor) -> Any:
+    return tensor.detach().numpy()
 
 
 @contextmanager

@@ -1,11 +1,15 @@
 """Dropout and other noise from a run's own generator, so that runs side by side do not disturb each other."""
 
 import math
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from mipl_ext import _cpu
 from mipl_training._internal.steps.ranks import ALONE, Ranks
 
 
@@ -39,8 +43,17 @@ class Noise:
 
     def integers(self, count: int, dtype: torch.dtype) -> Tensor:
         """Drawing dominates on a CPU, so each 64-bit draw is cut into several narrow ones."""
-        bits = torch.empty(math.ceil(count * dtype.itemsize / 8), dtype=torch.int64, device=self._own.device)
-        return bits.random_(-(2**63), None, generator=self._own).view(dtype)[:count]
+        words = math.ceil(count * dtype.itemsize / 8)
+        if self._own.device.type == "cpu":
+            return torch.from_numpy(self.host_integers(words, np.int64)).view(dtype)[:count]
+        return _torchs_bits(self._own, words).view(dtype)[:count]
+
+    def host_integers(self, count: int, dtype: type[np.integer[Any]]) -> NDArray[Any]:
+        """The same draws as `integers` gives on a CPU."""
+        words = math.ceil(count * np.dtype(dtype).itemsize / 8)
+        if _twister_is_torchs():
+            return _twisted_bits(self._own, words).view(dtype)[:count]
+        return _torchs_bits(self._own, words).numpy().view(dtype)[:count]
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator, device=self.generator.device)
@@ -51,3 +64,27 @@ class Noise:
 
     def logistic(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self.generator, device=self.generator.device).logit(eps=1e-7)
+
+
+def _torchs_bits(generator: torch.Generator, words: int) -> Tensor:
+    bits = torch.empty(words, dtype=torch.int64, device=generator.device)
+    return bits.random_(-(2**63), None, generator=generator)
+
+
+def _twisted_bits(generator: torch.Generator, words: int) -> NDArray[np.int64]:
+    """What `_torchs_bits` draws on a CPU, where torch takes one number at a time and our kernel a vector."""
+    state, bits = generator.get_state(), np.empty(words, np.int64)
+    _cpu.draw_bits(state.numpy(), bits)
+    generator.set_state(state)
+    return bits
+
+
+@cache
+def _twister_is_torchs() -> bool:
+    """torch does not document its generator's state, so a later version might lay it out in another way."""
+    ours, theirs = (torch.Generator().manual_seed(1) for _ in range(2))
+    try:
+        same = all(np.array_equal(_twisted_bits(ours, 400), _torchs_bits(theirs, 400)) for _ in range(2))
+    except (ValueError, RuntimeError):
+        return False
+    return same and torch.equal(ours.get_state(), theirs.get_state())

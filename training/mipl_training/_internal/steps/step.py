@@ -1,15 +1,16 @@
 """The tensors of one training step, and bags in pieces that fit a device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from mipl_runtime._internal.bags import Instances, chunk_bags
-from mipl_runtime._internal.base import Indices
+from mipl_runtime._internal.base import Floats, Indices
 from mipl_runtime._internal.model import Architecture, default_budget
 
 
@@ -21,8 +22,20 @@ class Step(NamedTuple):
     bags: Tensor  # [B], positions among the training bags
     # [rows], where the instances are an uneven sample: the log of how many each stands for, up to a bag's constant
     log_weights: Tensor | None = None
-    # For a fused step only: `instances` then has those of all the bags, and these are the step's among them.
-    rows: Tensor | None = None
+    # Where the model will drop instances: `instances` then has only their positions, and this reads those it keeps.
+    read: Callable[[Tensor], Tensor] | None = None
+
+
+class HostStep(NamedTuple):
+    """A `Step` for our C++ code, whose instances are not copied."""
+
+    rows: Indices  # positions among the training instances
+    offsets: Indices
+    candidates: NDArray[np.bool_]
+    bags: Indices
+    log_weights: Floats | None
+    # Gives an array that holds the instances at some of `rows`, and their positions in it.
+    locate: Callable[[Indices], tuple[Floats, Indices]]
 
 
 def bags_per_step(bag_count: int, batch_size: int) -> int:
