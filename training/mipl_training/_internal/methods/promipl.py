@@ -192,17 +192,13 @@ class Promipl(AttentionModel):
         a small lesion a large part of its sample."""
         return ((self.elapsed - _WARM_UP) / _WEIGHTING_RAMP).clamp(0, 1)
 
-    def drop_some(self, rows: Tensor, step: Step, noise: Noise) -> tuple[Tensor, Tensor]:
-        """What instance dropout leaves of `rows`, which has one for each instance, and their offsets."""
-        if (
-            not self.settings.instance_dropout or step.log_weights is not None
-        ):  # the second is a sample already
-            return rows, step.offsets
-        return drop_instances(rows, step.offsets, 1 - self.settings.instance_dropout, noise)
-
     def view(self, step: Step, noise: Noise) -> tuple[Tensor, Tensor]:
         """The instances and the offsets of the step's bags, as the model sees them this time."""
-        instances, offsets = self.drop_some(step.instances, step, noise)
+        instances, offsets = step.instances, step.offsets
+        if self.settings.instance_dropout and step.log_weights is None:  # with weights it is a sample already
+            instances, offsets = drop_instances(instances, offsets, 1 - self.settings.instance_dropout, noise)
+        if step.read:
+            instances = step.read(instances)
         if self.shifts is not None:
             instances = shift_bags(instances, offsets, self.shifts, noise)
         return instances, offsets
