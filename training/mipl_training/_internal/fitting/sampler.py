@@ -54,7 +54,8 @@ class Steps:
             )
         self._bags, self._host_candidates = bags, bags.candidates
         self._candidates = to_device(bags.candidates, device)
-        self._leaves_unread = False
+        drops = isinstance(settings, PromiplSettings) and settings.instance_dropout > 0
+        self._leaves_unread = drops and kept is None  # see `Step.read`
         self.label_weights = self._candidates / self._candidates.sum(dim=1, keepdim=True)
         self._order = torch.zeros(self.count, self.size, dtype=torch.int64, device=device)
         self._sizes = torch.zeros_like(self._order)
