@@ -170,6 +170,9 @@ class Novelty:
     def measure_pieces(self, pieces: Iterable[NDArray[np.float32]], /) -> list[float]:
         """One bag's measures."""
 
+def draw_bits(state: NDArray[np.uint8], bits: NDArray[np.int64]) -> None:
+    """Fill `bits` as a torch.Generator with this state would on a CPU, and advance the state."""
+
 class Schedule:
     """What a training step takes from its epoch: see csrc/training/problem.h."""
 
