@@ -13,8 +13,7 @@ from scipy.spatial.distance import mahalanobis
 
 from mipl_export._internal.export import convert
 from mipl_runtime import Bags, Classifier
-from mipl_runtime._internal.diagnostics import BagMeans, Centre
-from mipl_runtime._internal.inference.shift import measure_shift
+from mipl_runtime._internal.diagnostics import BagMeans, Centre, measure_shift
 from mipl_runtime._internal.model import Novelty
 from mipl_training._internal.fitting import finished_checkpoint, fit_novelty
 from tests.support import make_bags, write_cohort

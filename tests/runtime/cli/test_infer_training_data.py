@@ -13,7 +13,9 @@ from numpy.testing import assert_allclose
 from mipl_export._internal.export import convert
 from mipl_runtime import Bags, Classifier, InputError, read_bags
 from mipl_runtime._internal.bags import merge_groups
+from mipl_runtime._internal.bags.disk_rows import FileRows
 from mipl_runtime._internal.diagnostics import with_aliases
+from mipl_runtime._internal.imaging import Row
 from mipl_training._internal.fitting import finished_checkpoint
 from tests.support import accuracy, make_bags, write_cohort
 
@@ -155,3 +157,39 @@ def test_a_report_with_no_labels_still_counts_the_training_bags(finish, command)
     replace(TRAINING, labels=None, candidates=None).select(range(5)).save("bags.npz")
     assert command("mipl-infer", "bags.npz", "--report", "site.html").code == 0
     assert "5 of the 5 bags, which the model was trained on" in Path("site.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("of_model", "of_bags", "alias"),
+    [(Row().to_json(), None, "unknown=row"), (None, Row().to_json(), "row=unknown")],
+    ids=["the bags do not say", "the model does not say"],
+)
+def test_bags_of_an_unconfirmed_generator_are_refused_if_they_look_otherwise(
+    finish, command, of_model, of_bags, alias
+):
+    finish(generator=of_model)
+    replace(OTHERS, generator=of_bags).save("alike.npz")
+    alike = command("mipl-infer", "alike.npz")
+    assert (len(results(alike)), "do not say how they were made" in alike.err) == (12, True)
+    replace(OTHERS, generator=of_bags, instances=OTHERS.instances * np.float32(3)).save("other.npz")
+    assert f"--alias {alias} declares" in command("mipl-infer", "other.npz", "-o", "other.csv").refusal()
+    assert not Path("other.csv").exists()
+    declared = command("mipl-infer", "other.npz", "--alias", alias)
+    assert (results(declared).unfamiliar.all(), "do not say" in declared.err) == (True, False)
+
+
+def test_feature_files_are_read_once_for_all_models_and_their_fingerprints(finish, command, monkeypatch):
+    finish(TRAINING.select(range(60)), "one.onnx")
+    finish(TRAINING.select(range(60, 120)), "two.onnx")
+    cohort = TRAINING.select(range(110, 130))
+    write_cohort(cohort, Path("cohort"))
+    pandas.DataFrame({"id": cohort.ids, "label": cohort.classes[cohort.labels]}).to_csv(
+        "sheet.csv", index=False
+    )
+    read, whole = [], FileRows.__array__
+    monkeypatch.setattr(FileRows, "__array__", lambda rows, *_, **__: read.append(len(rows)) or whole(rows))
+    finished = command(
+        "mipl-infer", "cohort", "--labels", "sheet.csv", "--model", "one.onnx", "--model", "two.onnx"
+    )
+    assert results(finished).trained_on.tolist() == [True] * 10 + [False] * 10
+    assert sum(read) == len(cohort.instances)

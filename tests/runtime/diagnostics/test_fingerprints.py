@@ -6,6 +6,7 @@ import pytest
 from mipl_runtime import Bags, InputError, read_bags
 from mipl_runtime._internal.bags import merge_groups
 from mipl_runtime._internal.diagnostics import TrainingFingerprints, fingerprint_bags, with_their_groups
+from mipl_training._internal.datasets.splitting import check_split
 from tests.support import make_bags, offsets_of, write_cohort
 
 BAGS = replace(make_bags(12), labels=None, groups=np.repeat(list("abcd"), 3))
@@ -67,3 +68,23 @@ def test_an_encoders_rounding_hides_no_slide_and_makes_no_other_look_the_same(sp
     assert (
         known.find(Bags.from_arrays(rounded, np.arange(0, 3001, 5))).tolist() == [True] * 100 + [False] * 500
     )
+
+
+@pytest.mark.parametrize("width", [1, 6, 255])
+def test_a_copy_in_float16_is_known_whichever_of_the_two_was_trained_on(width):
+    instances = np.random.default_rng(0).standard_normal((300, width)) * np.logspace(-2, 3, width)
+    single, half = (
+        Bags.from_arrays(instances.astype(np.float32).astype(kind), range(0, 301, 5)) for kind in "fe"
+    )
+    for training, others in ((single, half), (half, single)):
+        known = TrainingFingerprints.stored_in(TrainingFingerprints.of(training.select(range(20))).arrays)
+        assert known.find(others).tolist() == [True] * 20 + [False] * 40
+        with pytest.raises(InputError, match="bag '19' is also among the training bags"):
+            check_split(training.select(range(20)), others.select(range(19, 60)))
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(1000, 0.01), (0, 1e-10), (1e6, 1)])
+def test_bags_that_float16_cannot_tell_apart_are_still_new(offset, scale):
+    bags = Bags.from_arrays(offset + scale * np.random.default_rng(0).random((300, 3)), range(0, 301, 5))
+    known = TrainingFingerprints.of(bags.select(range(20))) | TrainingFingerprints.of(make_bags(4, width=4))
+    assert known.find(bags).tolist() == [True] * 20 + [False] * 40

@@ -170,13 +170,8 @@ def test_bad_settings_are_refused(text, message):
 
 @pytest.mark.filterwarnings("error")
 def test_generators_are_compared_by_meaning():
-    check_same_generator(None, None)
     check_same_generator('{"size":8,"name":"row"}', Row().to_json())
     with pytest.raises(InputError, match="size 4, but the model's with 8"):
         check_same_generator(Row(4).to_json(), Row().to_json())
     with pytest.raises(InputError, match="name 'sbn', but the model's with 'row'"):
         check_same_generator(Sbn().to_json(), Row().to_json())
-    with pytest.warns(UserWarning, match="these bags do not say"):
-        check_same_generator(None, Row().to_json())
-    with pytest.warns(UserWarning, match="the model's bags do not say"):
-        check_same_generator(Row().to_json(), None)

@@ -14,7 +14,7 @@ from sklearn import metrics
 from mipl_export._internal.export import convert
 from mipl_runtime import InputError
 from mipl_runtime._internal.base import file_sha256
-from mipl_runtime._internal.inference import Opening
+from mipl_runtime._internal.inference import WorkerModels
 from tests.support import CLASSES, make_bags
 
 BAGS = replace(make_bags(40, seed=7), groups=np.repeat([f"P{patient}" for patient in range(10)], 4))
@@ -71,7 +71,7 @@ def test_an_external_cohort_gets_the_scores_and_a_page(exported, command):
 
 def test_a_worker_with_another_release_is_refused(exported):
     path = exported()[1]
-    opening = Opening(Path.cwd(), [path], [file_sha256(path)], "auto", "cpu", None)
-    assert opening.open().first.classes == CLASSES
+    models = WorkerModels(Path.cwd(), [path], [file_sha256(path)], "auto", "cpu", None)
+    assert models.open().first.classes == CLASSES
     with pytest.raises(InputError, match=r"and the driver 0\.0\.1: install the same"):
-        replace(opening, release="0.0.1").open()
+        replace(models, release="0.0.1").open()

@@ -35,9 +35,9 @@ def checkpoint(exported, command):
 def cut_and_whole(checkpoint, command, monkeypatch):
     """Runs a command whole, and again with each piece sent through pickle in place of Ray."""
 
-    def classify_here(address, workers, opening, job, cut):
+    def classify_here(address, workers, models, job, cut):
         assert len(cut) > 1
-        ensemble = Ensemble(list(map(Classifier.load, opening.models)), opening.models)
+        ensemble = Ensemble(list(map(Classifier.load, models.paths)), models.paths)
         return [job.run(ensemble, "cpu", pickle.loads(pickle.dumps(piece))) for piece in cut]
 
     def run(*arguments):

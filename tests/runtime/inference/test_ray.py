@@ -14,14 +14,14 @@ from pathlib import Path
 import pytest
 
 from mipl_runtime import InputError
-from mipl_runtime._internal.inference import Opening
-from mipl_runtime._internal.inference.cluster import plan_workers
-from mipl_runtime._internal.inference.connecting import connected
+from mipl_runtime._internal.inference import WorkerModels
+from mipl_runtime._internal.inference.classifying_on_ray import plan_workers
+from mipl_runtime._internal.inference.ray_cluster import connected
 from tests.runtime.processes import alive, descendants, wait_for
 from tests.support import COMMANDS, Finished, make_bags, write_cohort
 
 BAGS = make_bags(24, seed=6)
-OPENING = Opening(Path(), [Path("model.onnx")], [""], "auto", "auto", None)
+MODELS = WorkerModels(Path(), [Path("model.onnx")], [""], "auto", "auto", None)
 INFER = [sys.executable, "-c", f"from {COMMANDS['mipl-infer']} import main; main()"]
 
 two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two workers need two CPUs")
@@ -57,9 +57,9 @@ def cluster(environment):
     environment = environment | {"RAY_AUTH_MODE": "disabled", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     program = """
 import sys
-from mipl_runtime._internal.inference.connecting import connected
+from mipl_runtime._internal.inference.ray_cluster import connected
 with connected("local") as ray:
-    print(ray.get_runtime_context().gcs_address, flush=True)
+    print(ray.get_runtime_context().gcs_address, file=sys.__stdout__, flush=True)
     sys.stdin.read()
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -229,14 +229,14 @@ def test_ray_starts_only_while_its_dashboard_cannot(command, files, monkeypatch)
 
 def test_a_worker_for_each_gpu_or_else_each_cpu_and_never_another_device():
     mixed, plain = {"CPU": 32.0, "GPU": 4.0}, {"CPU": 8.0}
-    assert plan_workers(mixed, OPENING, None) == ("cuda", 4)
-    assert plan_workers(mixed, replace(OPENING, device="cpu"), None) == ("cpu", 32)
-    assert plan_workers(plain, OPENING, 3) == ("cpu", 3)
-    for opening, workers in (
-        (replace(OPENING, device="cuda"), None),
-        (replace(OPENING, backend="tensorrt"), 1),
+    assert plan_workers(mixed, MODELS, None) == ("cuda", 4)
+    assert plan_workers(mixed, replace(MODELS, device="cpu"), None) == ("cpu", 32)
+    assert plan_workers(plain, MODELS, 3) == ("cpu", 3)
+    for models, workers in (
+        (replace(MODELS, device="cuda"), None),
+        (replace(MODELS, backend="tensorrt"), 1),
     ):
         with pytest.raises(InputError, match="has 0 GPUs"):
-            plan_workers(plain, opening, workers)
+            plan_workers(plain, models, workers)
     with pytest.raises(InputError, match="has 8 CPUs"):
-        plan_workers(plain, OPENING, 9)
+        plan_workers(plain, MODELS, 9)

@@ -96,7 +96,7 @@ def test_a_folder_and_a_sheet_give_posteriors_accuracy_and_heat_maps(checkpoint,
     unlisted, listed, _ = csv.DictReader(io.StringIO(finished.out))
     assert float(unlisted["q_stroma"]) == pytest.approx(float(unlisted["p_stroma"]), abs=1e-6)
     assert float(listed["q_tumour"]) + float(listed["q_mucosa"]) == pytest.approx(1)
-    assert "accuracy 1.0000 on the 1 bags with a true label" in finished.err
+    assert "accuracy 1.0000 on the 1 bag with a true label" in finished.err
     assert Image.open("heat-maps/bag-002.png").format == "PNG"
 
 

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_curve
 
-from mipl_runtime._internal.reports import Shift, UnfamiliarTile, csv_bytes, write_cohort_report
+from mipl_runtime._internal.diagnostics import CohortShift, NovelTile
+from mipl_runtime._internal.reports import Section, csv_bytes, write_cohort_report
 from mipl_runtime._internal.reports.decisions import Question, choose_threshold, operating_point
 from mipl_runtime._internal.scores import Groups, score_cohort
 
@@ -52,11 +53,12 @@ def test_with_no_labels_the_page_has_the_shift_the_shares_and_the_tiles(tmp_path
         probabilities, SimpleNamespace(labels=None, candidates=None, groups=None), ["a", "<b>"]
     )
     tiles = [
-        UnfamiliarTile("p1", "s1", 3, 256.0, 0.0, 0.999, np.zeros((4, 4, 3), np.uint8)),
-        UnfamiliarTile("p2", "p2", 0, np.nan, np.nan, 0.99, None),
+        NovelTile("p1", "s1", 3, 256.0, 0.0, 0.999, np.zeros((4, 4, 3), np.uint8)),
+        NovelTile("p2", "p2", 0, np.nan, np.nan, 0.99, None),
     ]
-    shift = Shift(True, "The source differs.", np.float32([0.9, 0.8, 0.95, 0.7]), tiles)
-    write_cohort_report(tmp_path / "page.html", "new", "Predicted.", "Not seen.", "model", scores, shift)
+    section = Section("new", "Predicted.", "Not seen.", {"model": scores})
+    shift, novelty = CohortShift(True, "The source differs."), np.float32([0.9, 0.8, 0.95, 0.7])
+    write_cohort_report(tmp_path / "page.html", section, shift, novelty, tiles)
     page = (tmp_path / "page.html").read_text()
     assert '<p class="warning">The source differs.' in page
     assert re.findall('alt="(.*?)"', page) == ["Novelty of the bags", "A tile", "Predicted class shares"]

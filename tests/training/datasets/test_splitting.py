@@ -64,7 +64,7 @@ def test_an_official_split_stays_as_published_and_says_what_it_shares(tmp_path):
     scipy.io.savemat(tmp_path / "index1.mat", {"trainIndex": [1, 2], "testIndex": [3, 4]})
     dataset = Dataset("set", with_copies([0, 1, 0, 3]), tmp_path)
     assert [side.tolist() for side in dataset.positions(1)] == [[0, 1], [2, 3]]
-    assert "1 test bags that are identical" in describe_sides(dataset.bags, [dataset.positions(1)], "patient")
+    assert "1 test bag identical" in describe_sides(dataset.bags, [dataset.positions(1)], "patient")
 
 
 def test_kathers_tiles_are_grouped_by_the_slide_in_their_names():

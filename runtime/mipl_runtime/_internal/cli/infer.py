@@ -5,33 +5,27 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
+from mipl_runtime._internal import explaining, inference, io, predictions, reports
 from mipl_runtime._internal.bags import UNKNOWN
 from mipl_runtime._internal.base import Indices, InputError, Texts, file_sha256, naming, say
-from mipl_runtime._internal.cli.model_options import (
-    Backend,
-    Device,
-    MaxInstances,
-    default_model,
-    load_classifier,
-)
+from mipl_runtime._internal.cli.infer_options import BackendOptions, OutputOptions, SlideOptions
+from mipl_runtime._internal.cli.model_options import default_model, load_classifier
 from mipl_runtime._internal.cli.parameters import Argument, Option, OptionGroup
 from mipl_runtime._internal.cli.read_options import DATA_HELP, CommandReadOptions
 from mipl_runtime._internal.cli.running import Version, run_command
 
 if TYPE_CHECKING:
-    from mipl_runtime._internal.inference import Ensemble
+    from mipl_runtime._internal.explaining import Destination
+    from mipl_runtime._internal.inference import Ensemble, InferenceJob, Inputs, JobOutput
     from mipl_runtime._internal.predictions import Table
 
-
-def _run_doctor() -> None:
-    from mipl_runtime._internal.backends import doctor_report
-
-    print(doctor_report())
+_HEAT_MAPS = Path("heat-maps")
 
 
 def infer(
@@ -47,238 +41,195 @@ def infer(
             panel="Model",
         ),
     ] = None,
-    output: Annotated[
-        Path | None,
-        Option(
-            "--output",
-            "-o",
-            help="Write a row for each bag to this .csv, .jsonl, .parquet or .npz file. Default: standard output.",
-            panel="Output",
-        ),
-    ] = None,
-    coverage: Annotated[
-        float | None,
-        Option(
-            help="Add label sets that hold the true class for this share of bags, such as 0.9. The model must "
-            "have been trained with --calibrate. Default: no label sets.",
-            panel="Output",
-        ),
-    ] = None,
-    novelty: Annotated[
-        bool,
-        Option(
-            help="Add how unlike the training bags each bag is, from 0 to 1. "
-            "Default: only the column `unfamiliar`, which marks those above 0.995.",
-            panel="Output",
-        ),
-    ] = False,
-    report: Annotated[
-        Path | None,
-        Option(
-            help="Write an .html report with the predicted classes, the likeness to the training bags, and the "
-            "scores if there are labels. Default: no report.",
-            panel="Output",
-        ),
-    ] = None,
-    explain: Annotated[
-        bool,
-        Option(
-            help="Add each bag's most attended instances, and write heat maps, GeoJSON and a row for each "
-            "instance. Default: off.",
-            panel="Output",
-        ),
-    ] = False,
-    heat_maps: Annotated[
-        Path | None,
-        Option(help="Put the files of --explain in this folder. Default: heat-maps.", panel="Output"),
-    ] = None,
-    slides: Annotated[
-        Path | None,
-        Option(
-            metavar="DIR",
-            help="Show the tissue of the slides or images in this folder, in the heat maps and the report. "
-            "Default: only when BAGS are slides.",
-            panel="Slides",
-        ),
-    ] = None,
-    slide_mpp: Annotated[
-        float | None,
-        Option(
-            min=0.01,
-            max=100,
-            help="Take a slide that gives no believable pixel size to have this many micrometres a pixel. "
-            "Default: such a slide is refused, or gets no overlay.",
-            panel="Slides",
-        ),
-    ] = None,
-    features: Annotated[
-        Path | None,
-        Option(
-            metavar="DIR",
-            help="Keep whole slides' features and thumbnails in this folder, and do not encode again the slides "
-            "that it has. Default: they are deleted.",
-            panel="Slides",
-        ),
-    ] = None,
-    backend: Backend = "auto",
-    device: Device = "auto",
-    max_instances: MaxInstances = None,
-    ray: Annotated[
-        str | None,
-        Option(
-            metavar="ADDRESS|local",
-            help="Share the work out on this Ray cluster, or on a local one. Default: this process does it all.",
-            panel="Backend",
-        ),
-    ] = None,
-    workers: Annotated[
-        int | None,
-        Option(
-            min=1,
-            help="Start this many Ray workers. Default: one for each GPU, or else one for each CPU.",
-            panel="Backend",
-        ),
-    ] = None,
-    doctor: Annotated[
-        bool,
-        Option(
-            action=_run_doctor,
-            help="Show which backends work here, with the remedy for the others, and exit.",
-            panel="Backend",
-        ),
-    ] = False,
     version: Version = False,
     *,
+    outputs: Annotated[OutputOptions, OptionGroup()],
+    slide_options: Annotated[SlideOptions, OptionGroup()],
+    compute: Annotated[BackendOptions, OptionGroup()],
     read_options: Annotated[CommandReadOptions, OptionGroup()],
 ) -> None:
     """Classify bags. A terminal gets a short table, and a pipe gets CSV.
 
     Example: mipl-infer bags.npz -o results.csv
     """
-    from mipl_runtime._internal.cli import infer_messages as messages
-    from mipl_runtime._internal.inference import (
-        Ensemble,
-        InferenceJob,
-        join_novel_tiles,
-        open_inputs,
-        pixels_taken,
-    )
-    from mipl_runtime._internal.io import Kind, open_input
-    from mipl_runtime._internal.predictions import check_output, join_bag_predictions, tabulate
-
-    models = model or [default_model()]
-    if workers is not None and ray is None:
-        raise InputError("--workers goes with --ray")
-    if heat_maps and not explain:
-        raise InputError("--heat-maps goes with --explain")
-    if slides and not (explain or report):
-        raise InputError("--slides goes with --explain or --report")
-    if coverage is not None and models[1:]:
-        raise InputError("--coverage takes one --model: a model's calibration does not hold for an average")
-    if output is not None:
-        check_output(output, [*data, *models, *read_options.files()])
-    if report is not None:
-        from mipl_runtime._internal.cli.infer_report import check_report, write_report
-
-        check_report(report)
-
-    # Under Ray this process only reads the models' descriptions, and its machine may have no GPU.
-    here = {"backend": backend, "device": device} if ray is None else {"device": "cpu"}
-    members = [
-        load_classifier(path, named=bool(model), max_instances=max_instances, **here) for path in models
-    ]
-    ensemble, first = Ensemble(members, models), members[0]
-    _check_can_give(ensemble, models, coverage, novelty)
-    if first.provenance.bag_by and not read_options.bag_by:  # already, since sheets and pieces depend on it
+    models, heat_maps = model or [default_model()], outputs.heat_maps or _HEAT_MAPS
+    _check_options(outputs, slide_options, compute, models, [*data, *read_options.files()])
+    ensemble = _open_models(models, compute, outputs, named=bool(model))
+    if ensemble.first.provenance.bag_by and not read_options.bag_by:  # now, as sheets and pieces depend on it
         read_options = replace(read_options, bag_by="group")
 
     with ExitStack() as stack:
-        given, heat_maps, destination, tissue = None, heat_maps or Path("heat-maps"), None, None
-        source = open_input(data, read_options, takes=pixels_taken(first))
-        name = source.name
-        if source.kind is Kind.SLIDES:
-            from mipl_runtime._internal.inference import slides_as_features
-
-            how = {"device": device, "slide_mpp": slide_mpp, "ray": ray, "workers": workers}
-            given = stack.enter_context(slides_as_features(data, members, features, read_options, **how))
-            tissue = given.slides
-            source = open_input(given.paths, read_options)
-        elif features:
+        source = io.open_input(data, read_options, takes=inference.pixels_taken(ensemble.first))
+        name, slides, bad_slides, destination = source.name, None, {}, None
+        if source.kind is io.Kind.SLIDES:
+            how = {"device": compute.device, "ray": compute.ray, "workers": compute.workers}
+            paths, slides, bad_slides = stack.enter_context(
+                inference.slides_as_features(
+                    data,
+                    ensemble.members,
+                    slide_options.features,
+                    read_options,
+                    slide_mpp=slide_options.slide_mpp,
+                    **how,
+                )
+            )
+            source = io.open_input(paths, read_options)
+        elif slide_options.features:
             raise InputError(
                 "--features goes with whole slides, and a model whose features `mipl-data extract` made"
             )
-        inputs = open_inputs(source, first, read_options, cut=ray is not None)
-        if explain:
-            from mipl_runtime._internal.explaining import describe_explained, join_explained, open_destination
-
-            destination = stack.enter_context(open_destination(heat_maps, slides or tissue, slide_mpp))
-            tissue = destination.slides
-        elif slides is not None:
-            from mipl_runtime._internal.explaining import SlideFolder
-
-            tissue = SlideFolder.search(slides, heat_maps, slide_mpp)
-
-        job = InferenceJob(
-            read_options.skip_bad, destination, inputs.apart, inputs.images, report is not None, tissue
+        inputs = inference.open_inputs(source, ensemble.first, read_options, cut=compute.ray is not None)
+        if outputs.explain:
+            opening = explaining.open_destination(
+                heat_maps, slide_options.slides or slides, slide_options.slide_mpp
+            )
+            destination = stack.enter_context(opening)
+            slides = destination.slides
+        elif slide_options.slides is not None:
+            slides = explaining.SlideFolder.search(slide_options.slides, heat_maps, slide_options.slide_mpp)
+        job = inference.InferenceJob(
+            read_options.skip_bad,
+            destination,
+            inputs.apart,
+            inputs.images,
+            outputs.report is not None,
+            slides,
         )
-        start = time.perf_counter()
-        if ray is None:
-            parts = [job.run(ensemble, device, piece) for piece in inputs.pieces]
-        else:
-            from mipl_runtime._internal.inference import Opening, classify_on_cluster
+        found = _classify(name, inputs, job, ensemble, models, compute)
+        found = found._replace(results=found.results.with_skipped(bad_slides))
+        _write_results(found, ensemble, outputs, destination, errors=read_options.skip_bad)
 
-            hashes = [file_sha256(path) for path in models]
-            opening = Opening(Path.cwd(), models, hashes, backend, device, max_instances)
-            parts = classify_on_cluster(ray, workers, opening, job, inputs.pieces)
-        with naming(name):
-            results = join_bag_predictions([part.results for part in parts])
-        if ray is not None:
-            results = replace(results, seconds=time.perf_counter() - start)
-        if given is not None:
-            bad_slides = given.skipped_after(len(results.ids) + len(results.skipped))
-            results = replace(results, skipped=results.skipped + bad_slides)
-        first.complete(results.prediction, coverage=coverage)
-        table = tabulate(results, first.classes, errors=read_options.skip_bad)
-        if not novelty:
-            table.pop("novelty", None)
-        explained = [part.explained for part in parts if part.explained]
-        if destination is None:
-            _write(table, output)
-        else:
-            join_explained(destination, explained, first=lambda: _write(table, output))
-
-    messages.say_done(results, [member.precision for member in members])
-    for line in describe_explained(explained, heat_maps) if explain else ():
-        say(line)
-    by_folder = inputs.images and results.labels is None
-    if by_folder:
-        results = replace(results, labels=_labels_by_folder(results.ids, first.classes))
-    means = [part.means for part in parts if part.means]
-    findings = messages.say_findings(name, results, ensemble, means, by_folder=by_folder)
-    if report is not None:
-        tiles = join_novel_tiles(part.novel_tiles for part in parts)
-        write_report(report, name, models, results, findings, tiles)
+    _conclude(name, found, ensemble, models, outputs, images=inputs.images)
 
 
-def _check_can_give(
-    ensemble: "Ensemble", models: Sequence[Path], coverage: float | None, novelty: bool
+def _check_options(
+    outputs: OutputOptions,
+    slide_options: SlideOptions,
+    compute: BackendOptions,
+    models: list[Path],
+    inputs: list[Path],
 ) -> None:
-    """Refuse now, and not after the work."""
-    for member, path in zip(ensemble.members, models, strict=True) if novelty or coverage is not None else ():
-        with naming(path):
-            member.predict(np.zeros((0, member.width)), [0], novelty=novelty, coverage=coverage)
+    if compute.workers is not None and compute.ray is None:
+        raise InputError("--workers goes with --ray")
+    if outputs.heat_maps and not outputs.explain:
+        raise InputError("--heat-maps goes with --explain")
+    if slide_options.slides and not (outputs.explain or outputs.report):
+        raise InputError("--slides goes with --explain or --report")
+    if outputs.coverage is not None and models[1:]:
+        raise InputError("--coverage takes one --model: a model's calibration does not hold for an average")
+    if outputs.output is not None:
+        predictions.check_output(outputs.output, [*inputs, *models])
+    if outputs.report is not None:
+        reports.check_report(outputs.report)  # which also shows whether the report's libraries are installed
 
 
-def _write(table: "Table", output: Path | None) -> None:
-    from mipl_runtime._internal.predictions import terminal_table, write_csv, write_results
+def _open_models(
+    paths: list[Path], compute: BackendOptions, outputs: OutputOptions, *, named: bool
+) -> "Ensemble":
+    """One that cannot give the `outputs` is refused now, and not after the work."""
+    # Under Ray this process only reads the models' descriptions, and its machine may have no GPU.
+    here = (
+        {"backend": compute.backend, "device": compute.device} if compute.ray is None else {"device": "cpu"}
+    )
+    members = [
+        load_classifier(path, named=named, max_instances=compute.max_instances, **here) for path in paths
+    ]
+    ensemble = inference.Ensemble(members, paths)
+    if outputs.novelty or outputs.coverage is not None:
+        for member, path in zip(members, paths, strict=True):
+            with naming(path):
+                member.predict(
+                    np.zeros((0, member.width)), [0], novelty=outputs.novelty, coverage=outputs.coverage
+                )
+    return ensemble
 
-    if output is not None:
-        write_results(output, table)
-    elif sys.stdout.isatty():
-        print(terminal_table(table))
+
+def _classify(
+    name: str,
+    inputs: "Inputs",
+    job: "InferenceJob",
+    ensemble: "Ensemble",
+    models: list[Path],
+    compute: BackendOptions,
+) -> "JobOutput":
+    start = time.perf_counter()
+    if compute.ray is None:
+        parts = [job.run(ensemble, compute.device, piece) for piece in inputs.pieces]
     else:
-        write_csv(sys.stdout.buffer, table)
+        hashes = [file_sha256(path) for path in models]
+        remote = inference.WorkerModels(
+            Path.cwd(), models, hashes, compute.backend, compute.device, compute.max_instances
+        )
+        parts = inference.classify_on_cluster(compute.ray, compute.workers, remote, job, inputs.pieces)
+    with naming(name):
+        found = inference.JobOutput.join(parts)
+    if compute.ray is None:
+        return found
+    return found._replace(results=replace(found.results, seconds=time.perf_counter() - start))
+
+
+def _write_results(
+    found: "JobOutput",
+    ensemble: "Ensemble",
+    outputs: OutputOptions,
+    destination: "Destination | None",
+    *,
+    errors: bool,
+) -> None:
+    ensemble.first.complete(found.results.prediction, coverage=outputs.coverage)
+    table = predictions.tabulate(found.results, ensemble.first.classes, errors=errors)
+    if not outputs.novelty:
+        table.pop("novelty", None)
+    write = partial(_write_table, table, outputs.output)
+    if destination is None:
+        write()
+    else:
+        explaining.join_explained(destination, found.explained, first=write)
+
+
+def _write_table(table: "Table", output: Path | None) -> None:
+    if output is not None:
+        predictions.write_results(output, table)
+    elif sys.stdout.isatty():
+        print(predictions.terminal_table(table))
+    else:
+        predictions.write_csv(sys.stdout.buffer, table)
     sys.stdout.flush()
+
+
+def _conclude(
+    name: str,
+    found: "JobOutput",
+    ensemble: "Ensemble",
+    models: list[Path],
+    outputs: OutputOptions,
+    *,
+    images: bool,
+) -> None:
+    """The messages and the report."""
+    from mipl_runtime._internal.cli import infer_messages as messages
+
+    results = found.results
+    messages.say_done(results, [member.precision for member in ensemble.members])
+    if outputs.explain:
+        for line in explaining.describe_explained(found.explained, outputs.heat_maps or _HEAT_MAPS):
+            say(line)
+    if by_folder := images and results.labels is None:
+        results = replace(results, labels=_labels_by_folder(results.ids, ensemble.first.classes))
+    scores, separation = messages.say_scores(results, ensemble, by_folder=by_folder)
+    shift = (
+        messages.say_shifts(name, ensemble.shifts(results, name, found.means))
+        if ensemble.has_novelty
+        else None
+    )
+    if outputs.report is not None:
+        method = models[0].name if len(models) == 1 else f"mean of {len(models)} models"
+        protocol = f"Predicted by {', '.join(map(str, models))}."
+        section = reports.Section(name, protocol, separation, {method: scores})
+        reports.write_cohort_report(
+            outputs.report, section, shift, results.prediction.novelty, found.novel_tiles
+        )
+        say(f"wrote {outputs.report}")
 
 
 def _labels_by_folder(paths: Texts, classes: Sequence[str]) -> Indices:

@@ -3,24 +3,17 @@
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from mipl_runtime._internal.bags import UNKNOWN, quoted
-from mipl_runtime._internal.base import Mask, say
+from mipl_runtime._internal.base import Mask, counted, say
 from mipl_runtime._internal.cli.read_options import report_skipped
-from mipl_runtime._internal.diagnostics import BagMeans, describe_unscored
-from mipl_runtime._internal.inference import CohortShift, Ensemble, cohort_shifts
+from mipl_runtime._internal.diagnostics import CohortShift, describe_unscored
+from mipl_runtime._internal.inference import Ensemble
 from mipl_runtime._internal.model import describe_precision
 from mipl_runtime._internal.predictions import BagPredictions
 from mipl_runtime._internal.scores import CohortScores, cohort_text, score_cohort
 
 _MOST_SHIFTS = 5
-
-
-class Findings(NamedTuple):
-    scores: CohortScores
-    separation: str  # what the bags share with the training bags, as a sentence
-    shift: CohortShift | None  # if the models can tell
 
 
 def say_done(results: BagPredictions, precisions: Sequence[str]) -> None:
@@ -35,15 +28,15 @@ def say_done(results: BagPredictions, precisions: Sequence[str]) -> None:
     done = "classified and explained" if results.top else "classified"
     pace = f"{seconds * 1e3:,.1f} ms ({seconds * 1e6 / count:,.1f} microseconds a bag)"
     averaged = f", averaging {len(precisions)} models" if precisions[1:] else ""
-    say(
-        f"{done} {count:,} bags in {pace} with {prediction.backend} on {prediction.device}, {precision}{averaged}"
-    )
+    how = f"{prediction.backend} on {prediction.device}, {precision}{averaged}"
+    say(f"{done} {counted(count, 'bag')} in {pace} with {how}")
 
 
-def say_findings(
-    name: str, results: BagPredictions, ensemble: Ensemble, means: Sequence[BagMeans], *, by_folder: bool
-) -> Findings:
-    """The scores, and then the likeness to the training bags. `by_folder` says where the labels came from."""
+def say_scores(results: BagPredictions, ensemble: Ensemble, *, by_folder: bool) -> tuple[CohortScores, str]:
+    """With them comes a sentence on what the bags share with the training bags.
+
+    `by_folder` says where the labels came from.
+    """
     prediction, first, scored = results.prediction, ensemble.first, ~results.unscored()
     if prediction.label_sets is not None:
         say(f"{prediction.label_sets.sum() / len(scored):.2f} labels a set")
@@ -69,8 +62,7 @@ def say_findings(
         print(f"\n{cohort_text({'value': scores}, separation)}", file=sys.stderr)
     elif not scored.all():
         say(separation)
-    shift = _say_shifts(name, cohort_shifts(results, name, ensemble, means)) if ensemble.has_novelty else None
-    return Findings(scores, separation, shift)
+    return scores, separation
 
 
 def _say_accuracy(results: BagPredictions, scores: CohortScores, scored: Mask, by_folder: bool) -> None:
@@ -82,20 +74,21 @@ def _say_accuracy(results: BagPredictions, scores: CohortScores, scored: Mask, b
     covered = held and (
         f", with the reader's label in {held} of the sets," if scores.lone_reader else f", coverage {held},"
     )
-    labelled = "bags with a label" if scores.lone_reader else "bags with a true label"
-    labelled = "images in folders named after a class" if by_folder else labelled
-    accuracy = f"{scores.title('accuracy')} {scores.overall['accuracy'].value:.4f}"
-    say(f"{accuracy}{covered} on the {len(scores.labels):,} {labelled}")
+    count = len(scores.labels)
+    labelled = f"{counted(count, 'bag')} with a {'label' if scores.lone_reader else 'true label'}"
+    if by_folder:
+        labelled = f"{counted(count, 'image')} in folders named after a class"
+    say(f"{scores.title('accuracy')} {scores.overall['accuracy'].value:.4f}{covered} on the {labelled}")
 
 
-def _say_shifts(name: str, shifts: dict[str, CohortShift]) -> CohortShift:
+def say_shifts(name: str, shifts: dict[str, CohortShift]) -> CohortShift:
     shifted = [source for source, shift in shifts.items() if shift.differs]
     if not shifted:
         say(shifts[name].verdict)
     for source in shifted[:_MOST_SHIFTS]:
         warnings.warn(f"{source}: {shifts[source].verdict}", stacklevel=1)
     if others := shifted[_MOST_SHIFTS:]:
-        warnings.warn(f"the same goes for {len(others):,} more files", stacklevel=1)
+        warnings.warn(f"the same goes for {counted(len(others), 'more file')}", stacklevel=1)
     if shifted and not shifts[name].differs:
         return CohortShift(True, f"{quoted(shifted)}: {shifts[shifted[0]].verdict}")
     return shifts[name]

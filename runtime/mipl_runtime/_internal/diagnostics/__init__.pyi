@@ -1,18 +1,16 @@
-from .centre import BagMeans, Centre, mean_by_group
-from .fingerprints import (
-    TrainingFingerprints,
-    describe_unscored,
-    fingerprint_bags,
-    with_their_groups,
-)
+from .centre import BagMeans, Centre
+from .fingerprints import TrainingFingerprints, describe_unscored, fingerprint_bags, with_their_groups
 from .leaks import check_table_features
 from .outliers import feature_limits
 from .provenance import Provenance, with_aliases
+from .shift import CohortShift, NovelTile, measure_shift
 from .training_bags import diagnose_training_bags
 
 __all__ = [
     "BagMeans",
     "Centre",
+    "CohortShift",
+    "NovelTile",
     "Provenance",
     "TrainingFingerprints",
     "check_table_features",
@@ -20,7 +18,7 @@ __all__ = [
     "diagnose_training_bags",
     "feature_limits",
     "fingerprint_bags",
-    "mean_by_group",
+    "measure_shift",
     "with_aliases",
     "with_their_groups",
 ]

@@ -5,6 +5,7 @@ Many extractors, scales and orders of columns give features of one width, so not
 
 import re
 import shlex
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,6 +15,7 @@ from mipl_runtime._internal.base import BagError, InputError
 
 _COLUMNS = "columns "  # a table's extractor is this, then its features' names
 
+_UNKNOWN = "unknown"
 _PREFIX = "features."  # of its entries among a model's texts
 _SCALE_TOLERANCE = 1.2  # tiles of 224 and of 256 pixels pass at one magnification; the next is twice as fine
 _CODE_HASH = re.compile(r"-[0-9a-f]{8}$")  # which STAMP puts after an extractor's name
@@ -90,12 +92,26 @@ class Provenance:
 
     def _check_source(self, other: "Provenance") -> None:
         """Refuse features that are known to come from another generator, extractor or scale."""
-        if other.generator != self.generator:
+        if other.generator and self.generator and other.generator != self.generator:
             from mipl_runtime._internal.imaging import check_same_generator
 
             check_same_generator(other.generator, self.generator)
         if cause := self.source_differs(other):
             raise InputError(cause)
+        if unconfirmed := self.unconfirmed_source(other):
+            warnings.warn(unconfirmed, stacklevel=1)
+
+    def unconfirmed_source(self, other: "Provenance") -> str | None:
+        """With the remedy, if only one side records a generator and the other does not name that source."""
+        ours, theirs = (_source_name(one.generator, one.extractor) for one in (self, other))
+        if bool(self.generator) == bool(other.generator) or _key(ours) == _key(theirs):
+            return None
+        known, unknown = ("these", "the model's") if other.generator else ("the model's", "these")
+        return (
+            f"{known} bags came from the generator {other.generator or self.generator:.300}, but {unknown} bags do "
+            "not say how they were made: the results hold only if it was the same way, which "
+            f"--alias {shlex.quote(f'{theirs:.200}={ours:.200}')} declares"
+        )
 
     def source_differs(self, other: "Provenance") -> str | None:
         """How the `other` features' extractor or scale differs from these, with the remedy."""
@@ -135,8 +151,9 @@ def with_aliases(bags: Bags, aliases: Sequence[str]) -> Bags:
         names[_key(old)] = new.strip()
     if not names:
         return bags
-    if (extractor := _named_extractor(bags.extractor)) is not None:
-        bags = replace(bags, extractor=names.get(_key(extractor), extractor))
+    if source := names.get(_key(_source_name(bags.generator, _named_extractor(bags.extractor)))):
+        unknown = _key(source) == _UNKNOWN
+        bags = replace(bags, extractor=None, generator=None) if unknown else replace(bags, extractor=source)
     if columns := bags.columns or _listed_columns(bags.extractor):
         renamed = tuple(names.get(_key(name), name) for name in columns)
         if len(set(map(plain, renamed))) < len(set(map(plain, columns))):
@@ -147,6 +164,12 @@ def with_aliases(bags: Bags, aliases: Sequence[str]) -> Bags:
             raise InputError(f"--alias takes a tile's side such as 128um, not {scale!r}")
         bags = replace(bags, tile_microns=float(scale.removesuffix("um")))
     return bags
+
+
+def _source_name(generator: str | None, extractor: str | None) -> str:
+    """What `--alias` calls the source of some features."""
+    named = re.search(r'"name": *"(\w+)"', generator or "")
+    return extractor or (named[1] if named else "generator" if generator else _UNKNOWN)
 
 
 def _named_extractor(extractor: str | None) -> str | None:

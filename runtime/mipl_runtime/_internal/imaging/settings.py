@@ -6,7 +6,6 @@ memory, and the only encoder that is ever loaded by the name in it is one from a
 
 import json
 import re
-import warnings
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
@@ -152,18 +151,8 @@ def parse_generator(text: str) -> Generator:
     return generator
 
 
-def check_same_generator(of_bags: str | None, of_model: str | None) -> None:
+def check_same_generator(of_bags: str, of_model: str) -> None:
     """Features of one width from other settings would be classified without complaint, and wrongly."""
-    if of_bags == of_model:
-        return
-    if of_bags is None or of_model is None:
-        known, unknown = ("these", "the model's") if of_model is None else ("the model's", "these")
-        warnings.warn(
-            f"{known} bags came from the generator {of_bags or of_model:.300}, but {unknown} bags do not say "
-            "how they were made: the results hold only if it was the same way",
-            stacklevel=2,
-        )
-        return
     name, ours, theirs = first_difference(of_bags, of_model)
     if name is None:
         return

@@ -1,4 +1,4 @@
-"""The work of `mipl-infer`: inputs are cut into pieces, which are answered here or by Ray.
+"""The work of `mipl-infer`: inputs are cut into pieces, which are classified here or by Ray.
 
 `__init__.pyi` lists what other folders may import. Each name is loaded on first use.
 """

@@ -13,7 +13,9 @@ from numpy.typing import ArrayLike
 from mipl_runtime._internal.backends import Classifier
 from mipl_runtime._internal.bags import Bags, Readings, plain
 from mipl_runtime._internal.base import Floats, InputError
+from mipl_runtime._internal.diagnostics import BagMeans, CohortShift, Provenance, measure_shift
 from mipl_runtime._internal.model import Prediction, mean_prediction
+from mipl_runtime._internal.predictions import BagPredictions
 
 
 class Ensemble:
@@ -30,6 +32,11 @@ class Ensemble:
         self.trained_on = reduce(or_, (member.trained_on for member in members))
         places = {name: place for place, name in enumerate(self.first.classes)}
         self._places = [np.array([places[name] for name in member.classes]) for member in members]
+
+    def unconfirmed_source(self, bags: Bags) -> str | None:
+        """As `Provenance.unconfirmed_source`, for any member."""
+        theirs = Provenance.of(bags)
+        return next(filter(None, (one.provenance.unconfirmed_source(theirs) for one in self.members)), None)
 
     def adapt(self, bags: Bags) -> Bags:
         """In the form that every member takes."""
@@ -56,6 +63,26 @@ class Ensemble:
             own = replace(readings, named=readings.named[:, places])
             posterior[:, places] += member.posterior(probabilities[:, places], own)
         return posterior / np.float32(len(self.members))
+
+    def shifts(self, results: BagPredictions, name: str, means: Sequence[BagMeans]) -> dict[str, CohortShift]:
+        """Of all the bags under `name`, and then of each file that differs though they as a whole do not."""
+        novelty, unfamiliar = results.prediction.novelty, results.prediction.unfamiliar
+        assert novelty is not None
+        assert unfamiliar is not None
+        references = min(member.novelty.reference_bags for member in self.members)
+        cohort = BagMeans.join(means)
+        distances = [member.centre.distance(cohort) for member in self.members if member.centre]
+        distance = float(np.mean(known)) if (known := [one for one in distances if one is not None]) else None
+        shifts = {name: measure_shift(novelty, unfamiliar, results.groups, references, distance)}
+        if results.sources[1:] and not shifts[name].differs:
+            places = np.delete(results.source_positions(), [entry.position for entry in results.skipped])
+            bounds = np.searchsorted(places, np.arange(len(results.sources) + 1))
+            for source, start, stop in zip(results.sources, bounds[:-1], bounds[1:], strict=True):
+                # Among many small files, some would differ by chance. So only their unfamiliar bags are counted.
+                own = novelty[start:stop], unfamiliar[start:stop]
+                if stop > start and (shift := measure_shift(*own, None, 0)).differs:
+                    shifts[source.name] = shift
+        return shifts
 
 
 def _obstacle(one: Classifier, other: Classifier) -> str | None:

@@ -39,7 +39,7 @@ with needing("images"):
 if TYPE_CHECKING:
     from mipl_runtime._internal.imaging import Tissue
 
-Outcome = tuple[SlideJob, int | SlideError]  # the number of its tiles, or why it has none
+SlideResult = tuple[SlideJob, int | SlideError]  # the number of its tiles, or why it has none
 
 
 @dataclass(frozen=True)
@@ -141,24 +141,24 @@ def extract_slides(
         return result
 
     if extractor.ray is None:
-        outcomes, where = extract_here(jobs, tiling, encoder), str(encoder)
+        finished, where = extract_here(jobs, tiling, encoder), str(encoder)
     else:
         from mipl_runtime._internal.inference.extracting_on_ray import extract_on_cluster
 
-        outcomes, where = extract_on_cluster(jobs, tiling, extractor), f"{tiling.encoder} on Ray"
+        finished, where = extract_on_cluster(jobs, tiling, extractor), f"{tiling.encoder} on Ray"
     start, counts = time.perf_counter(), []
     with (
-        closing(outcomes),
-        tqdm(outcomes, "slides", len(jobs), unit="slide", leave=False, disable=None) as bar,
+        closing(finished),
+        tqdm(finished, "slides", len(jobs), unit="slide", leave=False, disable=None) as bar,
     ):
-        for job, outcome in bar:
-            if isinstance(outcome, SlideError):
+        for job, tiles in bar:
+            if isinstance(tiles, SlideError):
                 if job.features.exists():
                     warnings.warn(f"{job.features} is of an earlier {job.path}, and was left", stacklevel=1)
-                fail(job.name, outcome)
+                fail(job.name, tiles)
             else:
                 result.files[job.name] = job.features
-                counts.append(outcome)
+                counts.append(tiles)
     if counts:
         rate = sum(counts) / (time.perf_counter() - start)
         say(
@@ -170,7 +170,7 @@ def extract_slides(
 
 def extract_here(
     jobs: Sequence[SlideJob], tiling: Tiling, encoder: Encoder, quiet: bool = False
-) -> Generator[Outcome, None, None]:
+) -> Generator[SlideResult, None, None]:
     """The next slide's tissue is found while this one's tiles are encoded."""
     with closing(map_ahead(partial(_survey, tiling), jobs, 1)) as surveys:
         for job, tissue in zip(jobs, surveys, strict=True):

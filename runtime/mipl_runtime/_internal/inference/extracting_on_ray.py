@@ -2,34 +2,29 @@
 
 import os
 import socket
-import sys
-import warnings
 from collections.abc import Generator, Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from mipl_runtime._internal.base import InputError, UnavailableError, first_line, say
-from mipl_runtime._internal.imaging import Encoder, SlideError, SlideJob, Tiling
-from mipl_runtime._internal.inference.connecting import connected
-from mipl_runtime._internal.inference.extracting import Extractor, Outcome, extract_here
+from mipl_runtime._internal.base import InputError, UnavailableError, counted, first_line, say
+from mipl_runtime._internal.imaging import Encoder, OpenEncoder, SlideError, SlideJob, Tiling
+from mipl_runtime._internal.inference.extracting import Extractor, SlideResult, extract_here
+from mipl_runtime._internal.inference.ray_cluster import Reply, check_capacity, connected, ray_cause
 
 _RETRIES = 2
 
 
 def extract_on_cluster(
     jobs: Sequence[SlideJob], tiling: Tiling, extractor: Extractor
-) -> Generator[Outcome, None, None]:
+) -> Generator[SlideResult, None, None]:
     assert extractor.ray is not None
-    # Ray reports a dead worker on standard output, which is for results.
-    with redirect_stdout(sys.stderr), connected(extractor.ray) as ray:
+    with connected(extractor.ray) as ray:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         count, cpus, gpus = plan_tasks(nodes, extractor.device, extractor.workers)
-        say(
-            f"extracting {len(jobs):,} slides with {min(count, len(jobs)):,} Ray workers on {'cuda' if gpus else 'cpu'}"
-        )
+        workers = counted(min(count, len(jobs)), "Ray worker")
+        say(f"extracting {counted(len(jobs), 'slide')} with {workers} on {'cuda' if gpus else 'cpu'}")
         # With no limit on its calls, a worker lives on and keeps its encoder.
-        task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES, max_calls=0)(_extract)
+        task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES, max_calls=0)(_reply)
         device = extractor.device if gpus else "cpu"
         waiting, running = list(reversed(jobs)), dict[Any, SlideJob]()
         while waiting or running:
@@ -39,21 +34,16 @@ def extract_on_cluster(
             (finished,), _ = ray.wait(list(running))
             job = running.pop(finished)
             try:
-                outcome, messages = ray.get(finished)
+                result = ray.get(finished).get()
+            except SlideError as error:
+                result = error
             except ray.exceptions.RayTaskError as error:
                 raise UnavailableError(
-                    f"Ray's workers failed ({first_line(error.cause)}): check that each node has this promipl"
+                    f"Ray's workers failed ({ray_cause(error)}): check that each node has this promipl"
                 ) from None
             except ray.exceptions.RayError as error:
-                outcome, messages = (
-                    SlideError(f"{job.path} killed each worker that tried it ({first_line(error)})"),
-                    [],
-                )
-            for message in messages:
-                warnings.warn(message, stacklevel=1)
-            if isinstance(outcome, InputError) and not isinstance(outcome, SlideError):
-                raise outcome
-            yield job, outcome
+                result = SlideError(f"{job.path} killed each worker that tried it ({first_line(error)})")
+            yield job, result
 
 
 def plan_tasks(nodes: Sequence[dict[str, float]], device: str, workers: int | None) -> tuple[int, int, int]:
@@ -62,11 +52,7 @@ def plan_tasks(nodes: Sequence[dict[str, float]], device: str, workers: int | No
     kind = "GPU" if gpus else "CPU"
     able = [node for node in nodes if node.get(kind, 0) >= 1]
     present = sum(int(node[kind]) for node in able)
-    if present < (workers or 1):  # Ray would wait for ever
-        raise UnavailableError(
-            f"the Ray cluster has {present} {kind}s, and each of {workers or 1} workers needs one: "
-            "add nodes, or change --workers or --device"
-        )
+    check_capacity(present, kind, workers)
     if gpus:
         return workers or present, min(int(node.get("CPU", 0) // node["GPU"]) for node in able), 1
     cpus = min(present // (workers or 1), *(int(node["CPU"]) for node in able))
@@ -76,23 +62,21 @@ def plan_tasks(nodes: Sequence[dict[str, float]], device: str, workers: int | No
 _opened: dict[tuple[Tiling, str], Encoder] = {}
 
 
+def _reply(*arguments: object) -> Reply:
+    return Reply.of(_extract, *arguments)
+
+
 def _extract(
-    directory: Path, job: SlideJob, tiling: Tiling, open_encoder: Any, device: str
-) -> tuple[int | InputError, list[str]]:
-    """Errors and warnings travel back as values, so that the driver reports them as a lone process would."""
-    outcome: int | InputError
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        try:
-            host = socket.gethostname()
-            if not (directory / job.folder).is_dir():
-                raise InputError(f"{job.folder}: is missing on {host}: use a folder that all nodes share")
-            os.chdir(directory)
-            if (tiling, device) not in _opened:
-                encoder = open_encoder(device)
-                if Tiling(tile_microns=tiling.tile_microns, **encoder.identity._asdict()) != tiling:
-                    raise InputError(f"{tiling.encoder} has other weights on {host}")
-                _opened[tiling, device] = encoder
-            ((_, outcome),) = extract_here([job], tiling, _opened[tiling, device], quiet=True)
-        except InputError as error:
-            outcome = error
-    return outcome, [str(warning.message) for warning in caught if warning.category is UserWarning]
+    directory: Path, job: SlideJob, tiling: Tiling, open_encoder: OpenEncoder, device: str
+) -> int | SlideError:
+    host = socket.gethostname()
+    if not (directory / job.folder).is_dir():
+        raise InputError(f"{job.folder}: is missing on {host}: use a folder that all nodes share")
+    os.chdir(directory)
+    if (tiling, device) not in _opened:
+        encoder = open_encoder(device)
+        if Tiling(tile_microns=tiling.tile_microns, **encoder.identity._asdict()) != tiling:
+            raise InputError(f"{tiling.encoder} has other weights on {host}")
+        _opened[tiling, device] = encoder
+    ((_, result),) = extract_here([job], tiling, _opened[tiling, device], quiet=True)
+    return result

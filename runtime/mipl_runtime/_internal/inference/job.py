@@ -1,6 +1,7 @@
 """What is done with each piece, wherever it runs."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -8,23 +9,46 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from mipl_runtime._internal.bags import Bags, quoted
-from mipl_runtime._internal.base import naming
+from mipl_runtime._internal.base import InputError, naming
 from mipl_runtime._internal.diagnostics import BagMeans
 from mipl_runtime._internal.inference.ensemble import Ensemble
 from mipl_runtime._internal.inference.pieces import Piece
-from mipl_runtime._internal.inference.tiles import NovelTile, find_novel_tiles
-from mipl_runtime._internal.io import kept_positions
-from mipl_runtime._internal.predictions import BagPredictions, Source, classify
+from mipl_runtime._internal.inference.tiles import NovelTile, find_novel_tiles, join_novel_tiles
+from mipl_runtime._internal.predictions import BagPredictions, Source, classify, join_bag_predictions
 
 if TYPE_CHECKING:
     from mipl_runtime._internal.explaining import Destination, Explained, SlideFolder
 
 
-class Done(NamedTuple):
+_MOST_UNFAMILIAR = 0.5
+
+
+class JobOutput(NamedTuple):
+    """Of one piece, or of several one after another."""
+
     results: BagPredictions
-    explained: "Explained | None"
+    explained: list["Explained"]
     novel_tiles: list[NovelTile]
-    means: BagMeans | None  # for the test of a shift
+    means: list[BagMeans]  # for the test of a shift
+    unconfirmed: str | None  # as `Provenance.unconfirmed_source`
+
+    @staticmethod
+    def join(parts: Sequence["JobOutput"]) -> "JobOutput":
+        """Features that are not known to come from the model's source, and mostly look otherwise, are refused."""
+        results = join_bag_predictions([part.results for part in parts])
+        unconfirmed = [part for part in parts if part.unconfirmed]
+        flags = [own for part in unconfirmed if (own := part.results.prediction.unfamiliar) is not None]
+        if flags and (share := np.concatenate(flags).mean()) > _MOST_UNFAMILIAR:
+            raise InputError(
+                f"{share:.0%} of the bags are unlike the training bags, and {unconfirmed[0].unconfirmed}"
+            )
+        return JobOutput(
+            results,
+            [one for part in parts for one in part.explained],
+            join_novel_tiles(part.novel_tiles for part in parts),
+            [one for part in parts for one in part.means],
+            None,
+        )
 
 
 @dataclass(frozen=True)
@@ -36,7 +60,7 @@ class InferenceJob:
     for_report: bool = False  # then the most novel tiles are found
     slides: "SlideFolder | None" = None  # for those tiles' pictures
 
-    def run(self, ensemble: Ensemble, device: str, piece: Piece) -> Done:
+    def run(self, ensemble: Ensemble, device: str, piece: Piece) -> JobOutput:
         bags, explainer = piece.read(device), None
         with naming(piece.source):
             bags = ensemble.adapt(bags)
@@ -53,20 +77,19 @@ class InferenceJob:
                 explain=None if explainer is None else explainer.explain,
                 skip_bad=self.skip_bad,
                 count_votes=ensemble.posterior if ensemble.first.readers else None,
-                find_trained_on=ensemble.trained_on.find if self._needs_fingerprints(bags) else None,
+                fingerprints=ensemble.trained_on if self._needs_fingerprints(bags) else None,
             )
         if ensemble.first.readers:
             _warn_of_new_readers(piece.source, bags, ensemble)
         if self.apart:
             results = replace(results, sources=(Source(piece.source, len(bags) + len(bags.skipped)),))
-        done = Done(results, None if explainer is None else explainer.explained, [], None)
+        explained = [explainer.explained] if explainer else []
         if (novelty := results.prediction.novelty) is None:
-            return done
-        # The bags that the model refused are among `bags`, and not among the results.
-        in_input = kept_positions(len(results.ids), results.skipped)
-        positions = in_input - np.searchsorted([entry.position for entry in bags.skipped], in_input)
+            return JobOutput(results, explained, [], [], None)
+        positions = np.delete(np.arange(len(bags)), list(results.refused))
         tiles = find_novel_tiles(ensemble, bags, positions, novelty, self.slides) if self.for_report else []
-        return done._replace(novel_tiles=tiles, means=BagMeans.sample(bags, positions))
+        means = [BagMeans.sample(bags, positions)]
+        return JobOutput(results, explained, tiles, means, ensemble.unconfirmed_source(bags))
 
     def _needs_fingerprints(self, bags: Bags) -> bool:
         """They cost a pass over the instances. Images may yet get labels from their folders' names."""

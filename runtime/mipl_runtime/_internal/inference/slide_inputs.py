@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mipl_runtime._internal.backends import Classifier
-from mipl_runtime._internal.bags import Skipped
 from mipl_runtime._internal.base import InputError, make_folder
 from mipl_runtime._internal.imaging import Tiling, parse_generator
 from mipl_runtime._internal.io import read_source
@@ -22,12 +21,8 @@ if TYPE_CHECKING:
 
 class SlideInputs(NamedTuple):
     paths: Sequence[Path]  # to read the bags from
-    slides: "SlideFolder | None" = None  # if they were slides
-    failures: Sequence[tuple[str, str]] = ()  # the name of each bad slide, and the reason
-
-    def skipped_after(self, count: int) -> tuple[Skipped, ...]:
-        """The bad slides, as rows that follow `count` others."""
-        return tuple(Skipped(count + index, *failure) for index, failure in enumerate(self.failures))
+    slides: "SlideFolder"
+    failures: dict[str, str]  # why each bad slide has no features, by its name
 
 
 @contextmanager
@@ -44,10 +39,6 @@ def slides_as_features(
 
     tiling = parse_generator(models[0].generator or "")
     assert isinstance(tiling, Tiling)
-    if any(model.generator != models[0].generator for model in models):
-        raise InputError(
-            "the models' features were extracted with different settings, so they cannot share slides"
-        )
     if (encoder := next(filter(None, (model.encoder for model in models)), None)) is None:
         raise InputError(
             f"{paths[0]}: the model was exported without its encoder: run mipl-export again, to .onnx"
@@ -61,13 +52,12 @@ def slides_as_features(
         if not extracted.files:
             raise InputError(f"none of the slides can be used: {next(iter(extracted.failures.values()))}")
         files = [extracted.files[name] for name in slides if name in extracted.files]
-        nested = any(
-            "/" in name for name in slides
-        )  # as a folder, slides of one name are told apart by their paths
+        # As a folder, slides of one name are told apart by their paths.
+        nested = any("/" in name for name in slides)
         whole = nested and sum(1 for _ in Path(folder).rglob("*.h5")) == len(files)
         named = {f"{name}{path.suffix}": path for name, path in slides.items()}
         found = SlideFolder(str(paths[0]), named, extractor.slide_mpp)
-        yield SlideInputs([Path(folder)] if whole else files, found, list(extracted.failures.items()))
+        yield SlideInputs([Path(folder)] if whole else files, found, extracted.failures)
 
 
 def _check_sheet(given: Path, names: Iterable[str], model: Classifier, read_options: ReadOptions) -> None:

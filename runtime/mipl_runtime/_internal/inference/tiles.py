@@ -2,29 +2,19 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.base import Floats, Indices, InputError
+from mipl_runtime._internal.diagnostics import NovelTile
 from mipl_runtime._internal.inference.ensemble import Ensemble
 
 if TYPE_CHECKING:
     from mipl_runtime._internal.explaining import SlideFolder
 
 _MOST_TILES, _MOST_OF_A_BAG = 24, 3  # one slide's pen mark must not fill the page
-
-
-class NovelTile(NamedTuple):
-    bag: str
-    slide: str
-    instance: int  # from 0 within the bag
-    x: float  # NaN if it is not known
-    y: float
-    novelty: float  # that it alone would give its bag
-    pixels: NDArray[np.uint8] | None  # [h, w, 3], if the slide is at hand
 
 
 def find_novel_tiles(

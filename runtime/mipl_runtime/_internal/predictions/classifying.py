@@ -9,9 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mipl_runtime._internal.backends import CHUNK_VALUES
-from mipl_runtime._internal.bags import UNKNOWN, Bags, Readings, Skipped, as_texts, chunk_bags, naming_bags
+from mipl_runtime._internal.bags import (
+    UNKNOWN,
+    Bags,
+    Instances,
+    Readings,
+    Skipped,
+    as_texts,
+    chunk_bags,
+    is_on_disk,
+    naming_bags,
+)
 from mipl_runtime._internal.base import BagError, Floats, Indices, InputError, Mask, Texts
-from mipl_runtime._internal.diagnostics import with_their_groups
+from mipl_runtime._internal.diagnostics import TrainingFingerprints, with_their_groups
 from mipl_runtime._internal.io import skip
 from mipl_runtime._internal.model import Prediction, join_predictions
 
@@ -53,6 +63,14 @@ class BagPredictions:
     sites: Texts | None = None
     readings: Readings | None = None
     trained_on: Mask | None = None  # the bags that the model has learned from, if that was looked into
+    refused: tuple[
+        int, ...
+    ] = ()  # the positions, among the bags that `classify` was given, of those it skipped
+
+    def with_skipped(self, reasons: dict[str, str]) -> "BagPredictions":
+        """With a last row for each of these ids."""
+        rows = enumerate(reasons.items(), len(self.ids) + len(self.skipped))
+        return replace(self, skipped=(*self.skipped, *(Skipped(row, *entry) for row, entry in rows)))
 
     def doubted(self) -> Mask:
         """Whether each prediction is none of its bag's candidates."""
@@ -89,17 +107,23 @@ def classify(
     explain: Explain | None = None,
     skip_bad: bool = False,
     count_votes: CountVotes | None = None,
-    find_trained_on: Callable[[Bags], Mask] | None = None,
+    fingerprints: TrainingFingerprints | None = None,
 ) -> BagPredictions:
     """With `explain`, attention is handed to it a chunk at a time, and then dropped but for the top instances."""
-    start, parts, tops = time.perf_counter(), [], []
+    start, parts, tops, trained_on = time.perf_counter(), [], [], []
     failed: dict[int, str] = {}
-    for chunk, part in _predict_chunks(predict, bags, explain is not None, failed if skip_bad else None):
+    chunks = _predict_chunks(predict, bags, explain is not None, failed if skip_bad else None)
+    for chunk, instances, part in chunks:
         if explain is not None:
             explain(chunk, part)
             sizes = np.diff(bags.offsets[chunk.start : chunk.stop + 1])
             tops.append(_top(deciding_attention(part, sizes), sizes))
         parts.append(replace(part, attention=None))
+        if fingerprints is not None:
+            paused = time.perf_counter()
+            trained_on.append(fingerprints.find_in_chunk(bags, chunk, instances))
+            start += time.perf_counter() - paused
+        del instances  # or two chunks would be in memory while the next is read
     bags = skip(bags, failed)
     prediction = join_predictions(parts) if parts else _NO_PREDICTION
     voted = False
@@ -118,7 +142,8 @@ def classify(
         voted=voted,
         sites=bags.sites,
         readings=bags.readings,
-        trained_on=find_trained_on(bags) if parts and find_trained_on else None,
+        trained_on=np.concatenate(trained_on) if trained_on else None,
+        refused=tuple(failed),
     )
 
 
@@ -216,17 +241,24 @@ def _join_tops(tops: Sequence[Top]) -> Top | None:
 
 def _predict_chunks(
     predict: Predict, bags: Bags, attention: bool, failed: dict[int, str] | None
-) -> Iterator[tuple[slice, Prediction]]:
-    """In order. A bag that the model refuses goes into `failed`, or raises if that is None."""
-    budget = len(bags.instances)
+) -> Iterator[tuple[slice, Instances, Prediction]]:
+    """In order. A bag that the model refuses goes into `failed`, or raises if that is None.
+
+    Files are read here, once for all the models and the fingerprints. A bag larger than a chunk stays on disk.
+    """
+    budget = readable = max(1, CHUNK_VALUES // bags.width)
     # Chunks bound what is held of each instance, and what a refusal wastes.
     if attention or failed is not None:
         budget = max(1, CHUNK_VALUES // max(bags.width, _EXPLAINED_VALUES, 4 * len(bags.class_names())))
+    elif not is_on_disk(bags.instances):
+        budget = len(bags.instances)
     pending = [chunk for chunk, _ in chunk_bags(bags.offsets, budget)][::-1]
     while pending:
         chunk = pending.pop()
         offsets = bags.offsets[chunk.start : chunk.stop + 1]
         instances = bags.instances[offsets[0] : offsets[-1]]
+        if len(instances) <= readable:
+            instances = np.asarray(instances)
         candidates = None if bags.candidates is None else bags.candidates[chunk]
         try:
             prediction = predict(instances, offsets - offsets[0], candidates=candidates, attention=attention)
@@ -240,7 +272,7 @@ def _predict_chunks(
             rests = (slice(middle, chunk.stop), slice(bad + 1, middle), slice(chunk.start, bad))
             pending += [rest for rest in rests if rest.stop > rest.start]
         else:
-            yield chunk, prediction
+            yield chunk, instances, prediction
 
 
 def _top(weights: Floats, sizes: Indices) -> Top:

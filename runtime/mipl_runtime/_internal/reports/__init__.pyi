@@ -1,4 +1,4 @@
-from .cohort import Section, cohort_parts, write_cohort_report
+from .cohort import Section, check_report, cohort_parts, write_cohort_report
 from .page import (
     Heading,
     Paragraph,
@@ -13,7 +13,6 @@ from .page import (
     render_page,
     under,
 )
-from .shift import Shift, UnfamiliarTile
 
 __all__ = [
     "Heading",
@@ -21,9 +20,8 @@ __all__ = [
     "Part",
     "Picture",
     "Section",
-    "Shift",
     "Tabular",
-    "UnfamiliarTile",
+    "check_report",
     "cohort_parts",
     "companion_files",
     "confusion_table",

@@ -1,17 +1,18 @@
 """The report on one cohort, with or without true labels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
-from mipl_runtime._internal.base import Indices, write_file
+from mipl_runtime._internal.base import Floats, Indices, InputError, check_replaceable, write_file
+from mipl_runtime._internal.diagnostics import CohortShift, NovelTile
 from mipl_runtime._internal.reports.classes import class_parts
 from mipl_runtime._internal.reports.page import Heading, Paragraph, Part, Tabular, drawing, render_page, under
 from mipl_runtime._internal.reports.readers import reader_parts
-from mipl_runtime._internal.reports.shift import Shift, prediction_parts, shift_parts
+from mipl_runtime._internal.reports.shift import novelty_parts, prediction_parts
 from mipl_runtime._internal.scores import (
     Agreement,
-    CohortScores,
     Methods,
     comparison_rows,
     notes,
@@ -20,14 +21,21 @@ from mipl_runtime._internal.scores import (
     site_rows,
 )
 
+_MARK, _HEAD_BYTES = b"<title>MIPL evaluation</title>", 1000
 
-class Section(NamedTuple):
+
+@dataclass(frozen=True, eq=False)
+class Section:
     title: str
     protocol: str  # where the predictions come from
     separation: str  # what the scored bags share with the training bags
     methods: Methods
-    agreements: Mapping[str, Agreement]  # by method, if it is known who said what
     folds: Indices | None = None  # each bag's, from 1, if there are several
+
+    @cached_property
+    def agreements(self) -> dict[str, Agreement]:
+        """By method, if it is known who said what."""
+        return {name: found for name, scores in self.methods.items() if (found := score_readers(scores))}
 
 
 def cohort_parts(section: Section) -> Iterator[Part]:
@@ -36,23 +44,28 @@ def cohort_parts(section: Section) -> Iterator[Part]:
     yield from _scores(section)
 
 
+def check_report(path: Path) -> None:
+    """Before the work of `mipl-infer`."""
+    if path.suffix.lower() != ".html":
+        raise InputError(f"{path}: give --report an .html file")
+    check_replaceable(path, "a report", lambda file: _MARK in file.read(_HEAD_BYTES), option="--report")
+
+
 def write_cohort_report(
     path: Path,
-    title: str,
-    protocol: str,
-    separation: str,
-    name: str,
-    scores: CohortScores,
-    shift: Shift | None,
+    section: Section,
+    shift: CohortShift | None,
+    novelty: Floats | None,
+    tiles: Sequence[NovelTile],
 ) -> None:
-    """For `mipl-infer`. `name` is the model's."""
-    agreement = score_readers(scores)
-    section = Section(title, protocol, separation, {name: scores}, {name: agreement} if agreement else {})
+    """For `mipl-infer`, whose `section` has one method."""
+    (scores,) = section.methods.values()
     with drawing():
         parts = list(_opening(section))
         if shift is not None:
             parts.append(Paragraph(shift.verdict, "warning" if shift.differs else "finding"))
-        parts += [*_scores(section), *shift_parts(shift), *prediction_parts(scores.predicted, scores.classes)]
+        parts += [*_scores(section), *novelty_parts(novelty, tiles)]
+        parts += prediction_parts(scores.predicted, scores.classes)
     write_file(path, render_page(parts))
 
 

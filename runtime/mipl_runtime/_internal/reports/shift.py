@@ -3,12 +3,11 @@
 import io
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mipl_runtime._internal.base import Floats, needing
+from mipl_runtime._internal.base import Floats, counted, needing
+from mipl_runtime._internal.diagnostics import NovelTile
 from mipl_runtime._internal.reports import figures
 from mipl_runtime._internal.reports.page import Heading, Paragraph, Part, Tabular, Tile, picture
 from mipl_runtime._internal.scores import MOST_TABULATED, Rows, without_empty_columns
@@ -17,46 +16,28 @@ with needing("cohort"):
     from matplotlib.image import imsave
 
 
-class UnfamiliarTile(NamedTuple):
-    bag: str
-    slide: str
-    instance: int
-    x: float  # NaN if it is not known
-    y: float
-    novelty: float
-    pixels: NDArray[np.uint8] | None  # [h, w, 3], if the slide is at hand
-
-
-class Shift(NamedTuple):
-    """The test of a whole cohort against a model's training bags."""
-
-    differs: bool
-    verdict: str
-    novelty: Floats  # of the bags, or of a sample of them
-    tiles: Sequence[UnfamiliarTile] = ()  # the most unfamiliar first
-
-
-def shift_parts(shift: Shift | None) -> Iterator[Part]:
+def novelty_parts(novelty: Floats | None, tiles: Sequence[NovelTile]) -> Iterator[Part]:
+    """`tiles` begin with the most unfamiliar."""
     yield Heading("Likeness to the training bags")
-    if shift is None or not len(shift.novelty):
+    if novelty is None:
         yield Paragraph(
             "This model keeps no description of its training bags, so it cannot tell a new source."
         )
         return
     caption = (
         f"Novelty is the share of familiar bags that are less strange than a bag. Its median is "
-        f"{np.median(shift.novelty):.2f} here, over {len(shift.novelty):,} bags, and about 0.5 for a familiar source."
+        f"{np.median(novelty):.2f} here, over {counted(len(novelty), 'bag')}, and about 0.5 for a familiar source."
     )
-    yield picture("novelty", "Novelty of the bags", caption, figures.novelty_histogram(shift.novelty))
-    if not shift.tiles:
+    yield picture("novelty", "Novelty of the bags", caption, figures.novelty_histogram(novelty))
+    if not tiles:
         return
     rows: Rows = [["bag", "slide", "instance", "x", "y", "novelty"]]
-    for tile in shift.tiles:
+    for tile in tiles:
         place = (None if math.isnan(value) else round(float(value)) for value in (tile.x, tile.y))
         slide = "" if tile.slide == tile.bag else tile.slide
         rows.append([tile.bag, slide, int(tile.instance), *place, float(tile.novelty)])
     yield Heading("The most unfamiliar tiles", 4)
-    for tile in shift.tiles:
+    for tile in tiles:
         if tile.pixels is not None:
             png = io.BytesIO()
             imsave(png, tile.pixels, format="png")

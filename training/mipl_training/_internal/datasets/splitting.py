@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mipl_runtime._internal.bags import Bags, by_slide
-from mipl_runtime._internal.base import Indices, InputError
-from mipl_runtime._internal.diagnostics import fingerprint_bags
+from mipl_runtime._internal.base import Indices, InputError, counted
+from mipl_runtime._internal.diagnostics import TrainingFingerprints, fingerprint_bags
 from mipl_runtime._internal.scores import describe_split
 
 
@@ -16,8 +15,8 @@ def split_units(bags: Bags) -> Indices:
     """[B], from 0: each bag's group, with the groups that share an identical bag or slide made one."""
     group = np.arange(len(bags)) if bags.groups is None else np.unique(bags.groups, return_inverse=True)[1]
     sizes, counts = np.unique(_slide_sizes(bags), return_counts=True)
-    owners, prints = _fingerprints(bags, sizes[counts > 1])
-    _, first, kind = np.unique(prints, return_index=True, return_inverse=True)
+    owners, slides = _slides_of_sizes(bags, sizes[counts > 1])
+    _, first, kind = np.unique(fingerprint_bags(slides), return_index=True, return_inverse=True)
     links = group[owners], group[owners[first[kind]]]
     if np.array_equal(*links):
         return group
@@ -33,7 +32,7 @@ def describe_units(bags: Bags, units: Indices) -> str:
     """Such as "3 groups", for a refusal."""
     count, kind = int(units.max()) + 1, "bag" if bags.groups is None else "group"
     given = len(bags) if bags.groups is None else len(np.unique(bags.groups))
-    text = f"one {kind}" if count == 1 else f"{count:,} {kind}s"
+    text = f"one {kind}" if count == 1 else counted(count, kind)
     return text if count == given else f"{text}, once those with identical features are counted as one,"
 
 
@@ -70,13 +69,16 @@ def check_split(training: Bags, test: Bags) -> None:
             "put all of its bags on one side"
         )
     sizes = np.intersect1d(_slide_sizes(training), _slide_sizes(test))
-    (trained, of_trained), (tested, of_tested) = (_fingerprints(bags, sizes) for bags in (training, test))
-    if (again := np.flatnonzero(np.isin(of_tested, of_trained))).size:
-        name = str(test.ids[tested[again[0]]])
-        twin = str(training.ids[trained[(of_trained == of_tested[again[0]]).argmax()]])
+    (_, trained), (owners, tested) = (_slides_of_sizes(bags, sizes) for bags in (training, test))
+    if len(tested) and (again := np.flatnonzero(TrainingFingerprints.of(trained).find(tested))).size:
+        name, twins = (
+            str(tested.ids[again[0]]),
+            fingerprint_bags(trained) == fingerprint_bags(tested)[again[0]],
+        )
+        twin = str(trained.ids[twins.argmax()]) if twins.any() else name
         raise InputError(
             f"bag {name!r} is also among the training bags{'' if twin == name else f', as {twin!r}'}, which would "
-            f"flatter the scores: {len(np.unique(tested[again])):,} such bags must be taken out of one side"
+            f"flatter the scores: {counted(len(np.unique(owners[again])), 'such bag')} must be taken out of one side"
         )
 
 
@@ -92,7 +94,7 @@ def describe_sides(bags: Bags, divisions: Sequence[tuple[Indices, Indices]], uni
     )
     kinds = split_units(replace(bags, groups=None))
     if twins := max(int(np.isin(kinds[test], kinds[training]).sum()) for training, test in divisions):
-        sentence += f" As published, a split has {twins:,} test bags that are identical to training bags."
+        sentence += f" As published, a split has {counted(twins, 'test bag')} identical to training bags."
     return sentence
 
 
@@ -100,11 +102,14 @@ def _slide_sizes(bags: Bags) -> Indices:
     return np.diff((bags.slides or bags).offsets)
 
 
-def _fingerprints(bags: Bags, sizes: Indices) -> tuple[Indices, NDArray[np.uint64]]:
-    """The bag and the fingerprint of each slide that may have one of these `sizes`. Other files stay unread."""
-    slides = by_slide(bags)
+def _slides_of_sizes(bags: Bags, sizes: Indices) -> tuple[Indices, Bags]:
+    """Each slide that may have one of these `sizes`: its bag's position, and itself under that bag's id.
+
+    Other files stay unread.
+    """
     owners = np.arange(len(bags)) if bags.slides is None else bags.slides.bags
+    slides = replace(by_slide(bags), ids=bags.ids[owners])
     if not bags.store.on_disk:
-        return owners, fingerprint_bags(slides)
+        return owners, slides
     chosen = np.flatnonzero(np.isin(np.diff(slides.offsets), sizes))
-    return owners[chosen], fingerprint_bags(slides.select(chosen)) if len(chosen) else np.empty(0, np.uint64)
+    return owners[chosen], slides.select(chosen)

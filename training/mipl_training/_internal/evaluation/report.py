@@ -23,14 +23,7 @@ from mipl_runtime._internal.reports import (
     render_page,
     under,
 )
-from mipl_runtime._internal.scores import (
-    Rows,
-    as_text,
-    cohort_text,
-    differences,
-    score_readers,
-    without_empty_columns,
-)
+from mipl_runtime._internal.scores import Rows, as_text, cohort_text, differences, without_empty_columns
 from mipl_training._internal.evaluation import splits_page
 from mipl_training._internal.evaluation.cross_validation import predict_out_of_fold
 from mipl_training._internal.evaluation.folder import Content, StudyFolder
@@ -156,9 +149,8 @@ class FoldsReport(Report):
         found = {method: predict_out_of_fold(plan, method, own) for method, own in runs.items()}
         first = next(iter(found.values()))
         scores = {method: own.scores for method, own in found.items()}
-        agreements = {method: readers for method, own in scores.items() if (readers := score_readers(own))}
-        folds = first.folds if count > 1 else None
-        section = Section(name, plan.protocol, plan.separation, scores, agreements, folds)
+        section = Section(name, plan.protocol, plan.separation, scores, first.folds if count > 1 else None)
+        agreements = section.agreements
         self._sections.append((plan, section, methods_paragraph(plan, runs, first.scores), result.remarks()))
         for method, predicted in found.items():
             self._predictions.setdefault(self._prediction_names[method], []).append(predicted.predictions)

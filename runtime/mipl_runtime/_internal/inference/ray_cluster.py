@@ -1,18 +1,57 @@
-"""Starting or joining a Ray cluster, with no usage reports and with our own signal handlers."""
+"""Starting or joining a Ray cluster, with no usage reports and our own signal handlers, and hearing from it."""
 
 import logging
 import os
 import pkgutil
 import signal
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from mipl_runtime._internal.base import InputError, UnavailableError, first_line, needing
+from mipl_runtime._internal.base import InputError, UnavailableError, counted, first_line, needing
 
 _CONNECT_SECONDS = 5
+
+
+class Reply(NamedTuple):
+    """A worker's errors and warnings travel back as values, so that the driver reports them as a lone process would."""
+
+    result: Any
+    warnings: list[str]
+
+    @classmethod
+    def of(cls, work: Callable[..., object], *arguments: object) -> Self:
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            try:
+                result = work(*arguments)
+            except (InputError, MemoryError) as error:
+                result = error
+        return cls(result, [str(entry.message) for entry in caught if entry.category is UserWarning])
+
+    def get(self) -> Any:
+        for message in self.warnings:
+            warnings.warn(message, stacklevel=1)
+        if isinstance(self.result, Exception):
+            raise self.result
+        return self.result
+
+
+def check_capacity(present: int, kind: str, workers: int | None) -> None:
+    """Ray would wait for ever for a CPU or a GPU that it lacks."""
+    if present < (workers or 1):
+        raise UnavailableError(
+            f"the Ray cluster has {counted(present, kind)}, and each of {counted(workers or 1, 'worker')} needs one: "
+            "add nodes, or change --workers or --device"
+        )
+
+
+def ray_cause(error: Exception) -> str:
+    """Ray wraps a worker's own exception."""
+    return first_line(getattr(error, "cause", None) or error)
 
 
 @contextmanager
@@ -30,19 +69,26 @@ def connected(address: str) -> Iterator[Any]:
 
     logging.disable()  # a failure is reported once, by us
     try:
-        try:
-            if address == "local":
-                with _without_dashboard(ray), _keeping_sigterm(ray, starting=True), _uninterrupted():
-                    ray.init(address, include_dashboard=False, log_to_driver=False)
-            else:
-                with _keeping_sigterm(ray, starting=False):
-                    ray.init(address, log_to_driver=False)
-        except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
-            raise UnavailableError(f"--ray {address}: {first_line(error)}") from None
-        yield ray
+        with redirect_stdout(
+            sys.stderr
+        ):  # Ray reports a dead worker on standard output, which is for results
+            _start(ray, address)
+            yield ray
     finally:
         ray.shutdown()
         logging.disable(logging.NOTSET)
+
+
+def _start(ray: Any, address: str) -> None:
+    try:
+        if address == "local":
+            with _without_dashboard(ray), _keeping_sigterm(ray, starting=True), _uninterrupted():
+                ray.init(address, include_dashboard=False, log_to_driver=False)
+        else:
+            with _keeping_sigterm(ray, starting=False):
+                ray.init(address, log_to_driver=False)
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+        raise UnavailableError(f"--ray {address}: {first_line(error)}") from None
 
 
 @contextmanager

@@ -2,19 +2,17 @@
 
 A bag's novelty is its quantile among familiar bags, so a familiar cohort's mean novelty is near one half. That
 mean is the Mann-Whitney statistic between the cohort and those bags. A move that all the bags share may leave it
-there, and shows in the distance of diagnostics/centre.py.
+there, and shows in the distance of centre.py.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mipl_runtime._internal.base import Floats, Mask, Texts
-from mipl_runtime._internal.diagnostics import BagMeans, mean_by_group
-from mipl_runtime._internal.inference.ensemble import Ensemble
-from mipl_runtime._internal.predictions import BagPredictions
+from mipl_runtime._internal.base import Floats, Mask, Texts, counted
+from mipl_runtime._internal.diagnostics.centre import mean_by_group
 
 _CRITICAL_Z = 2.326  # one-sided, at 1%
 _LEAST_MEAN = 0.6  # in a very large cohort, a shift too small to matter would be significant
@@ -25,6 +23,16 @@ _ALARMING_SHARE, _SPARE_BAGS = 0.1, 2
 class CohortShift(NamedTuple):
     differs: bool
     verdict: str  # as a sentence
+
+
+class NovelTile(NamedTuple):
+    bag: str
+    slide: str
+    instance: int  # from 0 within the bag
+    x: float  # NaN if it is not known
+    y: float
+    novelty: float  # that it alone would give its bag
+    pixels: NDArray[np.uint8] | None  # [h, w, 3], if the slide is at hand
 
 
 def measure_shift(
@@ -44,7 +52,7 @@ def measure_shift(
     differs = is_shifted or flagged >= min(count, _ALARMING_SHARE * count + _SPARE_BAGS)
     figures = (
         f"the mean novelty is {novelty.mean():.2f}, against 0.50 for familiar bags, "
-        f"and {flagged:,} of {count:,} bags are unfamiliar"
+        f"and {flagged:,} of {counted(count, 'bag')} {'is' if flagged == 1 else 'are'} unfamiliar"
     )
     if distance is not None:
         # Another mix of the same kinds of patient stays within the training patients' spread, so that is the measure.
@@ -58,30 +66,3 @@ def measure_shift(
         "still be right, but the model's scores, confidence and label-set coverage do not carry over. Check the "
         "features' units and source, and have some of these bags read for `mipl-train --recalibrate`.",
     )
-
-
-def cohort_shifts(
-    results: BagPredictions, name: str, ensemble: Ensemble, means: Sequence[BagMeans]
-) -> dict[str, CohortShift]:
-    """Of all the bags under `name`, and then of each file that differs though they as a whole do not."""
-    novelty, unfamiliar, groups = results.prediction.novelty, results.prediction.unfamiliar, results.groups
-    assert novelty is not None
-    assert unfamiliar is not None
-    references, cohort = (
-        min(member.novelty.reference_bags for member in ensemble.members),
-        BagMeans.join(means),
-    )
-    distances = [member.centre.distance(cohort) for member in ensemble.members if member.centre]
-    distance = float(np.mean(known)) if (known := [one for one in distances if one is not None]) else None
-    shifts = {name: measure_shift(novelty, unfamiliar, groups, references, distance)}
-    if results.sources[1:] and not shifts[name].differs:
-        places = np.delete(results.source_positions(), [entry.position for entry in results.skipped])
-        bounds = np.searchsorted(places, np.arange(len(results.sources) + 1))
-        for source, own in zip(results.sources, map(slice, bounds[:-1], bounds[1:]), strict=True):
-            # Among many small files, some would differ by chance. So only their unfamiliar bags are counted.
-            if (
-                own.stop > own.start
-                and (shift := measure_shift(novelty[own], unfamiliar[own], None, 0)).differs
-            ):
-                shifts[source.name] = shift
-    return shifts
