@@ -98,7 +98,7 @@ def test_bad_slides_are_named_and_the_rest_done_and_a_second_run_does_only_what_
     write_slide("slides/tiny.tif", draw()[:50])
     Path("slides/torn.svs").write_bytes(b"II*\0")
     finished = extract("slides")
-    assert "4 of 5 slides have no features" in finished.refusal()
+    assert "no features of 4 of 5 slides" in finished.refusal()
     for cause in (
         "blank.tif has no tile",
         "dpi.tif claims 353",

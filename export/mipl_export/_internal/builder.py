@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from mipl_runtime._internal.model import CONSTANT_PREFIX
 
-Signature = dict[str, tuple[int, list[int | str]]]  # element type and shape, by name
+TensorTypes = dict[str, tuple[int, list[int | str]]]  # element type and shape, by name
 
 _OPSET = 18
 _IR_VERSION = 9  # onnx's own default is newer than ONNX Runtime accepts
@@ -43,7 +43,7 @@ class Builder:
         """Axes, or a shape."""
         return self.constant(values, np.int64)
 
-    def model(self, inputs: Signature, outputs: Signature) -> onnx.ModelProto:
+    def model(self, inputs: TensorTypes, outputs: TensorTypes) -> onnx.ModelProto:
         sources, results = (
             [helper.make_tensor_value_info(name, *kind) for name, kind in signature.items()]
             for signature in (inputs, outputs)

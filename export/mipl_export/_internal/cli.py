@@ -116,12 +116,8 @@ def export(
     if suffix == FLAT_SUFFIX:
         exporter.export_flat(checkpoint, output, precision, bags)
         return
-    from mipl_export._internal.encoder import exporting_encoder
-    from mipl_training import load_checkpoint
-
-    generator = load_checkpoint(checkpoint).generator if with_encoder else None
-    with exporting_encoder(generator, output, precision, encoder, weights) as texts:
-        exporter.export(checkpoint, output, precision, tensorrt, bags, texts=texts)
+    choice = (encoder, weights) if with_encoder else None
+    exporter.export_onnx(checkpoint, output, precision, bags, tensorrt, choice)
 
 
 def _model_name(output: Path | None) -> str:

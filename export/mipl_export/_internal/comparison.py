@@ -13,7 +13,7 @@ from mipl_export._internal.probes import checked_probes
 from mipl_export._internal.reference import probes_for
 from mipl_runtime._internal.backends import PREFERENCE, Setup, run_safely
 from mipl_runtime._internal.bags import chunk_bags, naming_bags
-from mipl_runtime._internal.base import UnavailableError, aligned, naming, say
+from mipl_runtime._internal.base import UnavailableError, aligned, counted, naming, say
 from mipl_runtime._internal.io import read_bags
 from mipl_runtime._internal.model import PRECISIONS, ModelFile, Probes
 from mipl_training._internal.fitting import Checkpoint, load_checkpoint
@@ -32,7 +32,7 @@ def compare(source: Path, data: Path | None) -> tuple[str, bool]:
     counts = sorted({1, min(_SOME_BAGS, total), total})
     header = ["backend", "device", "precision", "parity", "largest", "mean", "same label"]
     rows = [
-        [*header, *(f"{count:,} bag{'s' * (count > 1)}" for count in counts)],
+        [*header, *(counted(count, "bag") for count in counts)],
         [
             "torch",
             "cpu",

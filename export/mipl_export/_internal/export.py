@@ -1,6 +1,8 @@
 """Checkpoint to model file and engine. The checks on the CPU decide; a GPU path that fails costs a warning."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from math import isfinite
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from mipl_export._internal.agreement import OwnBags, check_agreement
+from mipl_export._internal.encoder import exporting_encoder
 from mipl_export._internal.graph import build_graph
 from mipl_export._internal.probes import checked_probes, stored_probes
 from mipl_export._internal.triton import add_version
@@ -77,47 +80,43 @@ class ParityError(UnavailableError):
     """A backend runs, and its results are not PyTorch's."""
 
 
-def export(
+def export_onnx(
     source: Path,
     output: Path,
     precision: Precision,
+    bags: Path | None,
     tensorrt: bool | None,
-    bags: Path | None = None,
-    texts: dict[str, tuple[str, ...]] | None = None,
+    encoder: tuple[str | None, Path | None] | None,
 ) -> None:
     """With `tensorrt` None, an engine is built if it can be. With True, nothing is written without one.
 
-    `texts` go into the file beside the checkpoint's.
+    `encoder` is the name and the weights that the user gave, if any. With None, no encoder is written.
     """
     check_replaceable(output, "a model", _is_our_onnx)
     engine_path = output.with_suffix(".engine")
     if tensorrt:
         require_tensorrt()
     checkpoint = load_checkpoint(source)
-    checkpoint = replace(checkpoint, texts=checkpoint.texts | (texts or {}))
     own_bags = None if bags is None else OwnBags.read(bags, checkpoint)
-    with naming(source):
-        model = convert(checkpoint, precision, file_sha256(source))
-        probes = checked_probes(checkpoint)
-        try:
+    generator = None if encoder is None else checkpoint.generator
+    with exporting_encoder(generator, output, precision, *encoder or (None, None)) as texts:
+        checkpoint = replace(checkpoint, texts=checkpoint.texts | texts)
+        with naming(source), _writing_nothing():
+            model, probes = convert(checkpoint, precision, file_sha256(source)), checked_probes(checkpoint)
             _check_on_cpu(model, probes)
             engine = _checked_engine(model, probes, engine_path) if tensorrt else None
-        except UnavailableError as error:
-            raise InputError(f"nothing was written: {error}") from None
-    check_agreement(model, probes, own_bags)
-    write_file(output, model.to_bytes())
-    say(f"wrote {output} ({precision})")
+        check_agreement(model, probes, own_bags)
+        write_file(output, model.to_bytes())
+        say(f"wrote {output} ({precision})")
 
-    failures = []
-    if "cuda" in PRECISIONS[precision].devices:
-        failures += _check_on_gpu(model, probes)
-        if tensorrt is None:
-            try:
-                engine = _checked_engine(model, probes, engine_path)
-            except NotInstalledError as error:
-                say(f"no engine: {error}")
-            except InputError as error:
-                failures.append(f"no engine: {error}")
+    failures = _check_on_gpu(model, probes)
+    if tensorrt is None and "cuda" in PRECISIONS[precision].devices:
+        try:
+            engine = _checked_engine(model, probes, engine_path)
+        except NotInstalledError as error:
+            say(f"no engine: {error}")
+        except InputError as error:
+            failures.append(f"no engine: {error}")
     if engine is not None:
         write_file(engine_path, engine)
         say(f"wrote {engine_path}")
@@ -125,18 +124,26 @@ def export(
         warnings.warn("; ".join(failures), stacklevel=1)
 
 
+@contextmanager
+def _writing_nothing() -> Iterator[None]:
+    try:
+        yield
+    except UnavailableError as error:
+        raise InputError(f"nothing was written: {error}") from None
+
+
 def _is_our_onnx(file: BinaryIO) -> bool:
     """By its producer's name, which follows the two bytes of the IR version. Even a damaged file has it."""
     return file.read(11)[2:] == b"\x12\x07promipl"
 
 
-def export_flat(source: Path, output: Path, precision: Precision, bags: Path | None = None) -> None:
+def export_flat(source: Path, output: Path, precision: Precision, bags: Path | None) -> None:
     check_replaceable(output, "a model", starts_with(FLAT_MAGIC))
     write_file(output, _checked_flat(source, precision, bags).to_bytes())
     say(f"wrote {output} ({precision})")
 
 
-def export_to_triton(source: Path, folder: Path, precision: Precision, bags: Path | None = None) -> None:
+def export_to_triton(source: Path, folder: Path, precision: Precision, bags: Path | None) -> None:
     """As the next version of the model that has `folder` in a Triton repository."""
     say(f"wrote {add_version(folder, _checked_flat(source, precision, bags))} ({precision})")
 
@@ -145,16 +152,13 @@ def _checked_flat(source: Path, precision: Precision, bags: Path | None) -> Mode
     """A `model.mipl`. Only our own kernels can run it, so they must cover it and pass."""
     checkpoint = load_checkpoint(source)
     own_bags = None if bags is None else OwnBags.read(bags, checkpoint)
-    with naming(source):
+    with naming(source), _writing_nothing():
         model = convert(checkpoint, precision, file_sha256(source)).without_graph()
         probes, setup = checked_probes(checkpoint), Setup(model, "native", "cpu")
-        try:
-            setup.open()
-            _check(setup, probes)
-        except UnavailableError as error:
-            raise InputError(f"nothing was written: {error}") from None
+        setup.open()
+        _check(setup, probes)
     check_agreement(model, probes, own_bags)
-    if "cuda" in PRECISIONS[precision].devices and (failures := _check_on_gpu(model, probes)):
+    if failures := _check_on_gpu(model, probes):
         warnings.warn("; ".join(failures), stacklevel=1)
     return model
 
@@ -172,7 +176,7 @@ def _check_on_cpu(model: ModelFile, probes: Probes) -> None:
 
 def _check_on_gpu(model: ModelFile, probes: Probes) -> list[str]:
     """What failed, and why."""
-    if not gpu_present():
+    if "cuda" not in PRECISIONS[model.precision].devices or not gpu_present():
         return []
     failures = []
     for name in ("native",) if model.proto is None else ("native", "onnxruntime"):

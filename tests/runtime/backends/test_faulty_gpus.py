@@ -82,7 +82,7 @@ def test_the_cpu_answers_a_call_on_which_the_gpu_fails(fake_gpu, files, monkeypa
     with pytest.raises(InputError, match="bag 0 has NaN"):
         classifier.predict(BAGS.instances * np.nan, BAGS.offsets)
     fake_gpu.trt.fault = fault
-    with pytest.warns(UserWarning, match="so the CPU answer"):
+    with pytest.warns(UserWarning, match="so the CPU (took|takes)"):
         assert_right(classifier.predict(BAGS.instances, BAGS.offsets), files)
     fake_gpu.trt.fault = None
     assert (classifier.predict(BAGS.instances, BAGS.offsets).device == "cuda") == stays

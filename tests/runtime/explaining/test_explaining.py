@@ -261,7 +261,7 @@ def listed(folder="heat-maps"):
 def test_layers_stack_and_give_each_tile_its_colour(checkpoint, command, drawn):
     write_h5("s1.h5", features=BAGS.instances[:6], coords=CORNERS)
     write_slide("slides/s1.tif", micrometres=0.5)
-    assert "GeoJSON files count from the slide's corner" in explain(command).err
+    assert "places count from the slide's corner" in explain(command).err
     assert "GeoJSON" not in explain(command, "--slides", "slides").err
     layers = {path.stem: Image.open(path) for path in Path("heat-maps/layers/s1").iterdir()}
     assert sorted(layers) == sorted(

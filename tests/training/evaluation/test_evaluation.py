@@ -12,7 +12,7 @@ import torch
 from mipl_runtime._internal.scores import SCORE_NAMES
 from mipl_training._internal.datasets import Dataset
 from mipl_training._internal.evaluation import Division, Job, parse_variant, plan_splits, protocol, summary
-from mipl_training._internal.evaluation.side_by_side import interleave
+from mipl_training._internal.evaluation.parallel import interleave
 from mipl_training._internal.fitting import Route
 from mipl_training._internal.methods import resolve_settings
 from tests.support import CPU, accuracy, make_bags, train

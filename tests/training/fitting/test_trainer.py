@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 from mipl_runtime import InputError
 from mipl_training import load_checkpoint
 from mipl_training._internal.evaluation import Division, Job
-from mipl_training._internal.evaluation.side_by_side import interleave
+from mipl_training._internal.evaluation.parallel import interleave
 from mipl_training._internal.fitting import Checkpoint
 from mipl_training._internal.methods import ATTENTION_METHODS, METHODS, resolve_settings
 from mipl_training._internal.methods.scaling import Scaling

@@ -18,6 +18,7 @@ from mipl_runtime._internal.backends.opening import blaming_backend, require_bac
 from mipl_runtime._internal.backends.selection import check_choices, explain_failures, warn_of_fallback
 from mipl_runtime._internal.backends.tensorrt import TensorrtEncoder
 from mipl_runtime._internal.base import REPORT, UnavailableError, file_sha256, first_line, verdict
+from mipl_runtime._internal.imaging import relative_error
 
 Encode = Callable[[NDArray[Any]], NDArray[Any]]
 
@@ -27,7 +28,7 @@ _SELF_TEST_SECONDS = 1800  # TensorRT is slow to build an engine for a billion w
 
 
 @dataclass(frozen=True)
-class _Setup:
+class _EncoderSetup:
     """Everything that opens and checks one encoder. It can be sent to another process."""
 
     graph: Path | bytes
@@ -50,9 +51,7 @@ class _Setup:
             return run
 
     def _require_close(self, found: NDArray[Any], expected: NDArray[Any], device: str) -> None:
-        found, expected = (array.reshape(len(array), -1).astype(np.float64) for array in (found, expected))
-        norms = np.maximum(np.linalg.norm(expected, axis=1), np.finfo(np.float64).tiny)
-        error = (np.linalg.norm(found - expected, axis=1) / norms).max()
+        error = relative_error(found, expected)
         if not error <= self.tolerance:
             fault = f"are off by {error:.1e}" if np.isfinite(error) else "are not finite"
             remedy = REPORT if device == "cuda" else "export the encoder again"
@@ -119,7 +118,9 @@ def open_encoder(
 
     passed_over: dict[str, str] = {}
     with TemporaryDirectory() as folder:
-        setup = _Setup(graph, sha256, probe, expected, tolerance, half, engine or Path(folder, "engine"))
+        setup = _EncoderSetup(
+            graph, sha256, probe, expected, tolerance, half, engine or Path(folder, "engine")
+        )
         if expected is None:
             with blaming_backend("check that the encoder takes these tiles"):
                 on_cpu = setup.open(*_CPU)
@@ -140,7 +141,7 @@ def open_encoder(
     raise UnavailableError(explain_failures(passed_over, "cannot use"))
 
 
-def _open_checked(setup: _Setup, backend: str, device: str) -> Encode:
+def _open_checked(setup: _EncoderSetup, backend: str, device: str) -> Encode:
     require_backend(backend, device)
     if device == "cuda":
         key = f"{backend} {setup.sha256} {setup.probe.shape} {setup.tolerance} {setup.half}"
@@ -149,5 +150,5 @@ def _open_checked(setup: _Setup, backend: str, device: str) -> Encode:
     return setup.open(backend, device)
 
 
-def _self_test(setup: _Setup, backend: str) -> None:
+def _self_test(setup: _EncoderSetup, backend: str) -> None:
     setup.open(backend, "cuda")

@@ -76,9 +76,8 @@ class EncoderGraph:
         from onnx import TensorProto
 
         types = {TensorProto.FLOAT: np.float32, TensorProto.FLOAT16: np.float16}
-        shape = (
-            [max(axis.dim_value, 0) for axis in inputs[0].shape.dim] if len(inputs) == 1 else []
-        )  # 0 is any length
+        # An axis of any length is 0.
+        shape = [max(axis.dim_value, 0) for axis in inputs[0].shape.dim] if len(inputs) == 1 else []
         if len(shape) != 4 or (shape[1] not in (0, 3) and shape[3] != 3) or inputs[0].elem_type not in types:
             raise InputError("is no encoder of tiles: it must have one input, of floats [n, 3, side, side]")
         self._dtype, self._rows, self._pixels = types[inputs[0].elem_type], shape[0], shape[2]

@@ -12,13 +12,13 @@ from mipl_runtime._internal.bags import Instances, chunk_bags, is_on_disk, store
 from mipl_runtime._internal.base import BagError, InputError, check_candidates, check_offsets
 from mipl_runtime._internal.model import Novelty, Prediction, join_predictions
 
-Predict = Callable[[Any, ArrayLike, ArrayLike | None, bool], Prediction]
+BackendPredict = Callable[[Any, ArrayLike, ArrayLike | None, bool], Prediction]
 
 CHUNK_VALUES = 1 << 25  # 128 MiB of instances
 
 
 def predict_bags(
-    predict: Predict,
+    predict: BackendPredict,
     instances: ArrayLike,
     offsets: ArrayLike,
     candidates: ArrayLike | None,
@@ -36,7 +36,7 @@ def predict_bags(
 
 
 def _with_novelty(
-    predict: Predict,
+    predict: BackendPredict,
     novelty: Novelty,
     instances: Any,
     offsets: ArrayLike,
@@ -49,7 +49,11 @@ def _with_novelty(
 
 
 def _in_chunks(
-    predict: Predict, rows: Instances, offsets: ArrayLike, candidates: ArrayLike | None, attention: bool
+    predict: BackendPredict,
+    rows: Instances,
+    offsets: ArrayLike,
+    candidates: ArrayLike | None,
+    attention: bool,
 ) -> Prediction:
     bounds = check_offsets(offsets, len(rows))
     mask = None if candidates is None else check_candidates(candidates, len(bounds) - 1)

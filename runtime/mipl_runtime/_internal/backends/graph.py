@@ -89,7 +89,7 @@ class GraphBackend:
 
     def _run_batches(
         self,
-        run: streaming.Run,
+        run: streaming.Execute,
         instances: Instances,
         offsets: Indices,
         candidates: Mask | None,

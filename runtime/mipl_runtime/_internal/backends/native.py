@@ -73,9 +73,8 @@ class NativeBackend:
             except BagError:
                 raise
             except (TypeError, ValueError):
-                results = (
-                    None  # handled outside this block, so that the user's error is not chained to this one
-                )
+                # It is handled outside this block, so that the user's error is not chained to this one.
+                results = None
             if results is None:
                 results = self._run_other_input(instances, offsets, candidates, bool(attention))
         except RuntimeError as error:

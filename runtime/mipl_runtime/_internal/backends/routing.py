@@ -1,4 +1,4 @@
-"""Sending each call to the device that answers it sooner."""
+"""Sending each call to the device that finishes it sooner."""
 
 import os
 import time
@@ -44,10 +44,10 @@ class Router:
         try:
             return self._gpu(instances, offsets, candidates, attention)
         except BagError:  # a working GPU may still overflow on one bag, in fp16
-            failure = "the GPU's result for a bag was not finite, so the CPU answered that call"
+            failure = "the GPU's result for a bag was not finite, so the CPU took that call"
             threshold = self._threshold
         except Exception as error:
-            failure = f"the GPU failed ({first_line(error)}), so the CPU answers from now on"
+            failure = f"the GPU failed ({first_line(error)}), so the CPU takes every call from now on"
             threshold = float("inf")
         prediction = self._cpu(instances, offsets, candidates, attention)
         self._threshold = threshold

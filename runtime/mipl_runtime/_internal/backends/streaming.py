@@ -15,7 +15,7 @@ from mipl_runtime._internal.bags import Instances
 from mipl_runtime._internal.base import Mask, Tensors
 from mipl_runtime._internal.model import ModelFile
 
-Run = Callable[[tuple[str, ...], Iterable[Tensors]], Iterator[Tensors]]
+Execute = Callable[[tuple[str, ...], Iterable[Tensors]], Iterator[Tensors]]
 
 _KEPT = ("scores", "evidence")
 
@@ -26,7 +26,7 @@ class Streamer:
         self._budget = budget
         self._tail = cache(lambda outputs, given: CpuSession(model.tail(outputs, given)))
 
-    def predict(self, run: Run, instances: Instances, candidates: Mask | None) -> Tensors:
+    def predict(self, run: Execute, instances: Instances, candidates: Mask | None) -> Tensors:
         """One bag's probabilities [k] and attention [n, H], and with candidates its posterior [k]."""
         count = len(instances)
         chunks = [slice(start, start + self._budget) for start in range(0, count, self._budget)]

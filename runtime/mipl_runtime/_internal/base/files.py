@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,7 +17,7 @@ from mipl_runtime._internal.base.errors import InputError, first_line
 StrPath = str | os.PathLike[str]
 
 
-def open_file(path: Path) -> BinaryIO:
+def open_file(path: Path) -> BufferedReader:
     try:
         return path.open("rb")
     except OSError as error:
@@ -25,7 +26,7 @@ def open_file(path: Path) -> BinaryIO:
 
 def file_sha256(path: Path) -> str:
     with open_file(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_replaceable(

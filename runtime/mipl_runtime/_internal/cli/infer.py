@@ -60,7 +60,8 @@ def infer(
 
     with ExitStack() as stack:
         source = io.open_input(data, read_options, takes=inference.pixels_taken(ensemble.first))
-        name, slides, bad_slides, destination = source.name, None, {}, None
+        name, slides, destination = source.name, None, None
+        bad_slides: dict[str, str] = {}
         if source.kind is io.Kind.SLIDES:
             how = {"device": compute.device, "ray": compute.ray, "workers": compute.workers}
             paths, slides, bad_slides = stack.enter_context(

@@ -1,11 +1,10 @@
 from .destination import Destination, Explained, describe_explained, join_explained, open_destination
 from .explainer import Explainer, explain_bags
-from .own_files import INSTANCES, OMISSIONS
+from .own_files import INSTANCES
 from .slide_folder import SlideFolder
 
 __all__ = [
     "INSTANCES",
-    "OMISSIONS",
     "Destination",
     "Explained",
     "Explainer",

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mipl_runtime._internal.bags import quoted
-from mipl_runtime._internal.base import InputError, holding, make_folder
+from mipl_runtime._internal.base import InputError, counted, holding, make_folder
 from mipl_runtime._internal.explaining.own_files import INSTANCES, OMISSIONS, sort_files
 from mipl_runtime._internal.explaining.slide_folder import SlideFolder
 from mipl_runtime._internal.predictions import Table, Words, write_csv
@@ -145,16 +145,18 @@ def describe_explained(parts: Sequence[Explained], folder: Path) -> list[str]:
         for omission in part.omissions:
             name = f"{omission.bag}, slide {omission.slide}" if omission.slide else omission.bag
             omitted[omission.lacks, omission.reason].append(name)
-    lines = [f"no {lacks} for {quoted(bags)}: {reason}" for (lacks, reason), bags in omitted.items()][
-        :_MOST_REASONS
-    ]
+    shown = list(omitted.items())[:_MOST_REASONS]
+    lines = [f"no {lacks} for {quoted(bags)}: {reason}" for (lacks, reason), bags in shown]
     if omitted:
         lines.append(f"{folder / OMISSIONS} lists all that is missing")
     if unanchored := sum(part.unanchored for part in parts):
         lines.append(
-            f"{unanchored:,} GeoJSON files count from the slide's corner. QuPath counts from the bounds of what was "
-            "scanned, so on a slide with bounds (.mrxs, .scn) their tiles are shifted: give --slides to correct that"
+            f"in {counted(unanchored, 'GeoJSON file')}, places count from the slide's corner. QuPath counts from "
+            "the bounds of what was scanned, so on a slide with bounds (.mrxs, .scn) the tiles are shifted: give "
+            "--slides to correct that"
         )
-    heat_maps = sum(part.heat_maps for part in parts)
-    done = f"wrote {heat_maps:,} heat maps to {folder}, and every instance's attention and evidence to its {INSTANCES}"
-    return [*lines, done]
+    heat_maps = counted(sum(part.heat_maps for part in parts), "heat map")
+    return [
+        *lines,
+        f"wrote {heat_maps} to {folder}, and every instance's attention and evidence to its {INSTANCES}",
+    ]

@@ -212,7 +212,7 @@ class Explainer:
 
     @contextmanager
     def _or_omitted(self, name: str, slide: str, lacks: str) -> Iterator[None]:
-        """A bag's answer stands without its pictures."""
+        """A bag's prediction stands without its pictures."""
         try:
             yield
         except InputError as error:

@@ -20,10 +20,8 @@ TOLERANCES = {"fp32": 2e-4, "fp16": 2e-2}
 
 PROBE_TILES = 3
 
-_BATCH_PIXELS = {
-    "cpu": 4 * 224**2,
-    "cuda": 64 * 224**2,
-}  # on a CPU, larger batches only fall out of the cache
+# On a CPU, larger batches only fall out of the cache.
+_BATCH_PIXELS = {"cpu": 4 * 224**2, "cuda": 64 * 224**2}
 _LARGEST_BATCH = 64
 _MOST_GPU_READERS = 16
 
@@ -130,7 +128,8 @@ def probe_tiles(pixels: int) -> Floats:
     return np.asarray(np.sin(x * wave / 11 + wave) + np.cos((x + y * wave) / 17), np.float32)
 
 
-def relative_error(found: Floats, expected: Floats) -> float:
+def relative_error(found: NDArray[Any], expected: NDArray[Any]) -> float:
     """The largest over the tiles, as `TOLERANCES` measures it. NaN if any feature is."""
+    found, expected = (array.reshape(len(array), -1).astype(np.float64) for array in (found, expected))
     lengths = np.maximum(np.linalg.norm(expected, axis=1), 1e-30)
     return float(np.max(np.linalg.norm(found - expected, axis=1) / lengths))

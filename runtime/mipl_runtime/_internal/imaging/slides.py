@@ -44,10 +44,8 @@ PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", "
 _BLOCK = 1024  # pixels along a side that are read at once
 _SMALL_CACHE = 2 << 20  # bytes
 _LEVEL_SLACK = 1.02  # a level's downsample is rounded: 4.0003 serves for 4
-_MICROSCOPE_MICRONS = (
-    0.01,
-    16,
-)  # a pixel's side. Writers that do not know it put 72, 96 or 300 dpi: 85 or more
+# A pixel's side. Writers that do not know it put 72, 96 or 300 dpi: 85 or more.
+_MICROSCOPE_MICRONS = (0.01, 16)
 _MICRONS_IN = {"nm": 1e-3, "µm": 1.0, "μm": 1.0, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
 _MICRONS_AN_INCH = 25_400
 _opening_a_picture = threading.Lock()  # which changes the whole process's filters of warnings

@@ -62,9 +62,8 @@ def find_tissue(scan: Scan, side: int) -> Tissue:
 
     def corners(cells: Mask) -> Indices:
         row, column = np.nonzero(cells)
-        order = np.lexsort(
-            (row, column, row // _BAND_ROWS)
-        )  # neighbours in turn, while OpenSlide has them decoded
+        # Neighbours come in turn, while OpenSlide has them decoded.
+        order = np.lexsort((row, column, row // _BAND_ROWS))
         return np.stack([column, row], axis=1)[order].astype(np.int64)
 
     coloured, marked = shares(stained | inked) >= _LEAST_TISSUE, shares(inked) > _MOST_PEN

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mipl_runtime._internal.bags import quoted
-from mipl_runtime._internal.base import InputError, make_folder, map_ahead, needing, open_file, say
+from mipl_runtime._internal.base import InputError, counted, make_folder, map_ahead, needing, open_file, say
 from mipl_runtime._internal.imaging import (
     PICTURE_SUFFIXES,
     SLIDE_SUFFIXES,
@@ -162,8 +162,8 @@ def extract_slides(
     if counts:
         rate = sum(counts) / (time.perf_counter() - start)
         say(
-            f"encoded {sum(counts):,} tiles of {tiling.tile_microns:g} micrometres and {tiling.tile_pixels} pixels "
-            f"from {len(counts):,} slides by {where}: {rate:,.1f} tiles a second"
+            f"encoded {counted(sum(counts), 'tile')} of {tiling.tile_microns:g} micrometres and "
+            f"{tiling.tile_pixels} pixels from {counted(len(counts), 'slide')} by {where}: {rate:,.1f} tiles a second"
         )
     return result
 

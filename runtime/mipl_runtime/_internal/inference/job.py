@@ -10,10 +10,10 @@ import numpy as np
 
 from mipl_runtime._internal.bags import Bags, quoted
 from mipl_runtime._internal.base import InputError, naming
-from mipl_runtime._internal.diagnostics import BagMeans
+from mipl_runtime._internal.diagnostics import BagMeans, NovelTile
 from mipl_runtime._internal.inference.ensemble import Ensemble
 from mipl_runtime._internal.inference.pieces import Piece
-from mipl_runtime._internal.inference.tiles import NovelTile, find_novel_tiles, join_novel_tiles
+from mipl_runtime._internal.inference.tiles import find_novel_tiles, join_novel_tiles
 from mipl_runtime._internal.predictions import BagPredictions, Source, classify, join_bag_predictions
 
 if TYPE_CHECKING:

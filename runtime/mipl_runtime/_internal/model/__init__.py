@@ -10,14 +10,13 @@ from mipl_runtime._internal.model.conformal import (
     conformal_sets,
     posterior_calibration_scores,
 )
-from mipl_runtime._internal.model.description import Description, check_successor
+from mipl_runtime._internal.model.description import check_successor
 from mipl_runtime._internal.model.flat_file import FLAT_MAGIC, FLAT_SUFFIX, coverage_entries
 from mipl_runtime._internal.model.limits import Limits, find_outliers, screen_outliers
 from mipl_runtime._internal.model.model_file import ModelFile
 from mipl_runtime._internal.model.novelty import NOVELTY_PREFIX, Novelty, has_novelty
 from mipl_runtime._internal.model.parity import Difference, measure_parity, tolerance
 from mipl_runtime._internal.model.prediction import (
-    OVERFLOWS,
     PREDICTION_OUTPUTS,
     Backend,
     Output,
@@ -57,7 +56,6 @@ __all__ = [
     "MENDED_ROWS",
     "NOVELTY_PREFIX",
     "OUTPUTS",
-    "OVERFLOWS",
     "PRECISIONS",
     "PREDICTION_OUTPUTS",
     "RANK",
@@ -67,7 +65,6 @@ __all__ = [
     "Architecture",
     "Backend",
     "CalibrationKind",
-    "Description",
     "Difference",
     "Encoder",
     "Heads",

@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mipl_runtime._internal.bags import Readings
-from mipl_runtime._internal.base import Doubles, Floats, InputError, as_numbers
+from mipl_runtime._internal.base import Doubles, Floats, InputError, as_numbers, counted
 
 _CONFUSIONS, _CORRELATION, _NAMES = "readers.confusions", "readers.correlation", "readers.names"
 _CLASSIFIER_ERROR = "readers.classifier_error"
-_SMALLEST_PROBABILITY = (
-    1e-30  # a class whose probability has underflowed can still be outvoted into first place
-)
+# A class whose probability has underflowed can still be outvoted into first place.
+_SMALLEST_PROBABILITY = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,5 +103,7 @@ def posterior_from_votes(readers: ReaderModel | None, probabilities: ArrayLike, 
             f"probabilities and readings must have the model's {class_count} classes, in its order"
         )
     if (last := readings.bags.max(initial=-1)) >= len(given):
-        raise InputError(f"there are readings of bag {last}, but probabilities of only {len(given)} bags")
+        raise InputError(
+            f"there are readings of bag {last}, but probabilities of only {counted(len(given), 'bag')}"
+        )
     return readers.posterior(given, readings)

@@ -63,9 +63,8 @@ class BagPredictions:
     sites: Texts | None = None
     readings: Readings | None = None
     trained_on: Mask | None = None  # the bags that the model has learned from, if that was looked into
-    refused: tuple[
-        int, ...
-    ] = ()  # the positions, among the bags that `classify` was given, of those it skipped
+    # The positions, among the bags that `classify` was given, of those it skipped.
+    refused: tuple[int, ...] = ()
 
     def with_skipped(self, reasons: dict[str, str]) -> "BagPredictions":
         """With a last row for each of these ids."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mipl_runtime._internal.base import Floats, Indices, Mask
 
-Selection = slice | Indices
+RowIndex = slice | Indices
 Choice = str | Sequence[Any]  # a text, or a list of texts or of numbers
 
 
@@ -52,11 +52,11 @@ class PlainColumn:
     def __len__(self) -> int:
         return len(self.values)
 
-    def array(self, rows: Selection) -> NDArray[Any]:
+    def array(self, rows: RowIndex) -> NDArray[Any]:
         """These rows as an .npz file holds them."""
         return self.values[rows]
 
-    def cells(self, name: str, rows: Selection) -> Flat:
+    def cells(self, name: str, rows: RowIndex) -> Flat:
         return {name: Cells(self.values[rows])}
 
 
@@ -68,10 +68,10 @@ class Words(PlainColumn):
     def _longest(self) -> int:
         return max(map(len, self.values.tolist()), default=0)
 
-    def array(self, rows: Selection) -> NDArray[Any]:
+    def array(self, rows: RowIndex) -> NDArray[Any]:
         return self.values[rows].astype(f"U{max(self._longest, 1)}")
 
-    def cells(self, name: str, rows: Selection) -> Flat:
+    def cells(self, name: str, rows: RowIndex) -> Flat:
         texts = self.values[rows].tolist()
         return {name: Cells(np.arange(len(texts)), _encodable(texts))}
 
@@ -86,10 +86,10 @@ class Choices(PlainColumn):
     def _words(self) -> Words:
         return Words(np.array(list(self.names), object))
 
-    def array(self, rows: Selection) -> NDArray[Any]:
+    def array(self, rows: RowIndex) -> NDArray[Any]:
         return self._words.array(self.values[rows])
 
-    def cells(self, name: str, rows: Selection) -> Flat:
+    def cells(self, name: str, rows: RowIndex) -> Flat:
         return {name: Cells(self.values[rows], _encodable(self.names))}
 
 
@@ -101,7 +101,7 @@ class ByClass(PlainColumn):
     classes: Sequence[str]
     prefix: str
 
-    def cells(self, name: str, rows: Selection) -> Flat:
+    def cells(self, name: str, rows: RowIndex) -> Flat:
         block = self.values[rows]
         names = _encodable([self.prefix + label for label in self.classes])
         return dict(zip(names, map(Cells, block.T), strict=True))
@@ -114,7 +114,7 @@ class ClassSets(PlainColumn):
     values: Mask
     classes: Sequence[str]
 
-    def cells(self, name: str, rows: Selection) -> Flat:
+    def cells(self, name: str, rows: RowIndex) -> Flat:
         flags, names = self.values[rows], _encodable(self.classes)
         packed = np.ascontiguousarray(np.packbits(flags, axis=1))
         keys = packed.view(f"V{packed.shape[1]}")[:, 0]
@@ -129,7 +129,7 @@ class Lists(PlainColumn):
 
     lengths: Indices
 
-    def cells(self, name: str, rows: Selection) -> Flat:
+    def cells(self, name: str, rows: RowIndex) -> Flat:
         pairs = zip(self.values[rows], self.lengths[rows].tolist(), strict=True)
         lists = [list(own[:length]) for own, length in pairs]
         return {name: Cells(np.arange(len(lists)), lists, self.values.dtype)}
@@ -145,7 +145,7 @@ class Gapped:
     def __len__(self) -> int:
         return len(self.places)
 
-    def array(self, rows: Selection) -> NDArray[Any]:
+    def array(self, rows: RowIndex) -> NDArray[Any]:
         places = self.places[rows]
         present = self.column.array(places[places >= 0])
         blank = {"f": np.nan, "i": -1, "b": False, "U": ""}[present.dtype.kind]
@@ -153,7 +153,7 @@ class Gapped:
         result[places >= 0] = present
         return result
 
-    def cells(self, name: str, rows: Selection) -> Flat:
+    def cells(self, name: str, rows: RowIndex) -> Flat:
         places = self.places[rows]
         flat = self.column.cells(name, places[places >= 0])
         for own, cells in flat.items():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mipl_runtime._internal.base import Floats, Indices, InputError, check_replaceable, write_file
+from mipl_runtime._internal.base import Floats, Indices, InputError, check_replaceable, counted, write_file
 from mipl_runtime._internal.diagnostics import CohortShift, NovelTile
 from mipl_runtime._internal.reports.classes import class_parts
 from mipl_runtime._internal.reports.page import Heading, Paragraph, Part, Tabular, drawing, render_page, under
@@ -71,9 +71,11 @@ def write_cohort_report(
 
 def _opening(section: Section) -> Iterator[Part]:
     first = next(iter(section.methods.values()))
-    counts = f"{first.bags:,} bags" + (f" in {first.groups:,} groups" if first.groups else "")
+    counts = f"{counted(first.bags, 'bag')}" + (
+        f" in {counted(first.groups, 'group')}" if first.groups else ""
+    )
     if first.bags < len(first.predicted):
-        counts = f"Of {len(first.predicted):,} bags, the scores count {counts}"
+        counts = f"Of {counted(len(first.predicted), 'bag')}, the scores count {counts}"
     if not first.lone_reader:
         counts += (
             f", {len(first.labels):,} with a true label" if len(first.labels) else ", with no true labels"

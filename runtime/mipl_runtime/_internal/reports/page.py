@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from mipl_runtime._internal.base import needing
 from mipl_runtime._internal.predictions import Table, Words, write_csv
-from mipl_runtime._internal.scores import Cell, Estimate, Rows, confusion_rows, spelt
+from mipl_runtime._internal.scores import Cell, Estimate, Rows, confusion_rows, formatted
 
 with needing("cohort"):
     import jinja2
@@ -51,9 +51,9 @@ class Tabular:
     rows: Rows
     shaded: bool = False  # for counts: by their share of the row
 
-    def spelt(self) -> list[list[str]]:
+    def formatted(self) -> list[list[str]]:
         if not self.shaded:
-            return spelt(self.rows)
+            return formatted(self.rows)
         return [
             [cell if isinstance(cell, str) else f"{cell:,.1f}".removesuffix(".0") for cell in row]
             for row in self.rows

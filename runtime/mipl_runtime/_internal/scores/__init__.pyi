@@ -1,6 +1,5 @@
 from .cohort import (
     SCORE_NAMES,
-    Cohort,
     CohortScores,
     Scores,
     estimate_accuracy,
@@ -9,30 +8,30 @@ from .cohort import (
     score_predictions,
     score_title,
 )
-from .intervals import Estimate, Groups
-from .measures import areas, confusion_lists, labelled, reliability
-from .readers import MOST_PAIRED, Agreement, count_votes, majority, rows_by_reader, score_readers, shared_out
-from .temperature import STRAY, fit_temperature, safe_log, softmax
-from .wording import (
+from .formatting import (
     MOST_TABULATED,
     Cell,
     Methods,
     Rows,
-    as_text,
     class_rows,
     cohort_text,
     comparison_rows,
     confusion_rows,
     describe_split,
     differences,
+    formatted,
     judge,
     notes,
     overall_rows,
     reader_rows,
     site_rows,
-    spelt,
+    text_table,
     without_empty_columns,
 )
+from .intervals import Estimate, Groups
+from .measures import areas, confusion_lists, labelled, reliability
+from .readers import MOST_PAIRED, Agreement, count_votes, majority, rows_by_reader, score_readers, shared_out
+from .temperature import STRAY, fit_temperature, safe_log, softmax
 
 __all__ = [
     "MOST_PAIRED",
@@ -41,7 +40,6 @@ __all__ = [
     "STRAY",
     "Agreement",
     "Cell",
-    "Cohort",
     "CohortScores",
     "Estimate",
     "Groups",
@@ -49,7 +47,6 @@ __all__ = [
     "Rows",
     "Scores",
     "areas",
-    "as_text",
     "class_rows",
     "cohort_text",
     "comparison_rows",
@@ -60,6 +57,7 @@ __all__ = [
     "differences",
     "estimate_accuracy",
     "fit_temperature",
+    "formatted",
     "has_lone_reader",
     "judge",
     "labelled",
@@ -77,6 +75,6 @@ __all__ = [
     "shared_out",
     "site_rows",
     "softmax",
-    "spelt",
+    "text_table",
     "without_empty_columns",
 ]

@@ -18,9 +18,8 @@ from mipl_runtime._internal.scores.temperature import chances_of_agreeing
 Scores = dict[str, float | None]
 
 SCORE_NAMES = ("accuracy", "balanced_accuracy", "calibration_error", "candidate_likelihood", "candidate_rate")
-MOST_VALUES = (
-    250_000  # bags times classes; beyond it intervals would be narrow, and cost more than predicting
-)
+# Bags times classes; beyond it intervals would be narrow, and cost more than predicting.
+MOST_VALUES = 250_000
 MOST_SITES = 100
 
 _TITLES = {

@@ -29,9 +29,8 @@ _UNSEEN_GROUPS = 0.25
 @dataclass(frozen=True, eq=False)
 class Estimate:
     value: float
-    deviations: Doubles | None = (
-        None  # [groups]: how far it falls when each is left out; None for no interval
-    )
+    # [groups]: how far it falls when each is left out; None for no interval.
+    deviations: Doubles | None = None
     shares: Doubles | None = None  # [groups]: each one's weight in it
     span: Span = (0.0, 1.0)
     noise: float = 0.0  # a variance from outside the sampling of groups

@@ -34,9 +34,8 @@ def fit_temperature(
     """
     # Classes run down the first axis, along which NumPy sums a few long rows many times faster.
     centred = np.ascontiguousarray((logits - logits.max(axis=1, keepdims=True)).T, np.float32)
-    shares = np.ascontiguousarray(
-        softmax(support).T, np.float32
-    )  # drops a factor that no temperature changes
+    # The softmax drops a factor that no temperature changes.
+    shares = np.ascontiguousarray(softmax(support).T, np.float32)
     cases: list[tuple[float, Doubles | float, float]] = [(1 - STRAY, STRAY / len(centred), 0.0)]
     if wrong_labels:
         is_best = np.arange(len(centred)) == logits.argmax(axis=1)[:, None]

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -40,14 +41,10 @@ def predict_together(classifier: Classifier, requests: Sequence[Request]) -> lis
 
 def _predict_packed(classifier: Classifier, requests: Sequence[Request]) -> list[Prediction]:
     keywords = {SERVED_OUTPUTS[name].keyword for request in requests for name in request.outputs}
-    attention, novelty = "attention" in keywords, "novelty" in keywords
+    predict = partial(classifier.predict, attention="attention" in keywords, novelty="novelty" in keywords)
     if len(requests) == 1:
         instances, offsets, candidates = requests[0][:3]
-        return [
-            classifier.predict(
-                instances, offsets, candidates=candidates, attention=attention, novelty=novelty
-            )
-        ]
+        return [predict(instances, offsets, candidates=candidates)]
     spans, bag_count, row_count = [], 0, 0
     for request in requests:
         bags = slice(bag_count, bag_count + len(request.offsets) - 1)
@@ -64,9 +61,7 @@ def _predict_packed(classifier: Classifier, requests: Sequence[Request]) -> list
                 candidates = np.ones((bag_count, len(classifier.classes)), np.bool_)
             candidates[bags] = request.candidates
     instances = np.concatenate([request.instances for request in requests])
-    packed = classifier.predict(
-        instances, offsets, candidates=candidates, attention=attention, novelty=novelty
-    )
+    packed = predict(instances, offsets, candidates=candidates)
     return [packed.part(bags, rows) for bags, rows in spans]
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from mipl_runtime._internal.base import InputError, holding, naming, say
+from mipl_runtime._internal.base import InputError, counted, holding, naming, say
 from mipl_runtime._internal.cli import (
     DATA_HELP,
     Argument,
@@ -91,7 +91,10 @@ def evaluate(
     slide_mpp: Annotated[
         float | None,
         Option(
-            help="The size of a pixel of --slides, in micrometres. Default: what each slide declares.",
+            min=0.01,
+            max=100,
+            help="Take a slide of --slides that gives no believable pixel size to have this many micrometres "
+            "a pixel. Default: such a slide may get no overlay.",
             panel="Output",
         ),
     ] = None,
@@ -171,7 +174,7 @@ def evaluate(
                 say(line)
     if failures:
         raise InputError(
-            f"left out the methods of {len(failures):,} failed runs; the first was {failures[0]}"
+            f"left out the methods of {counted(len(failures), 'failed run')}; the first was {failures[0]}"
         )
 
 

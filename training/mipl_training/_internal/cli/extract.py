@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from mipl_runtime._internal.backends import DeviceName
-from mipl_runtime._internal.base import InputError, say
+from mipl_runtime._internal.base import InputError, counted, say
 from mipl_runtime._internal.cli import Argument, Option
 
 _MOST_NAMED = 20
@@ -163,15 +163,16 @@ def extract(
 
     if result.files and result.tiling is not None:
         remember_origin(result.tiling.weights_sha256, source)
-        say(
-            f"{output} has the features of {len(result.files):,} slides: check their tiles in {output / 'thumbnails'}"
-        )
+        done = counted(len(result.files), "slide")
+        say(f"{output} has the features of {done}: check their tiles in {output / 'thumbnails'}")
     for reason in list(result.failures.values())[:_MOST_NAMED]:
         say(f"left out: {reason}")
     if len(result.failures) > _MOST_NAMED:
         say(f"also left out: {', '.join(list(result.failures)[_MOST_NAMED:])}")
     if result.failures and not (skip_bad and result.files):
-        raise InputError(f"{len(result.failures):,} of {len(found):,} slides have no features")
+        raise InputError(
+            f"there are no features of {len(result.failures):,} of {counted(len(found), 'slide')}"
+        )
 
 
 def _colour(option: str, text: str | None) -> str | None:

@@ -1,6 +1,6 @@
 from .candidates import Simulation, simulate_candidates
 from .dataset import Dataset, Parts, data_folder
-from .dividing import Sides, divide, in_grade_order, open_published, report_schemas, without_outliers
+from .dividing import Sides, divide, in_grade_order, open_for_training, without_outliers
 from .example import write_example
 from .folders import annotate_images, image_bags
 from .inspection import describe_bags, diagnose
@@ -33,9 +33,8 @@ __all__ = [
     "kather_status",
     "official_status",
     "open_dataset",
-    "open_published",
+    "open_for_training",
     "read_instances",
-    "report_schemas",
     "simulate_candidates",
     "split_units",
     "without_outliers",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mipl_runtime._internal.bags import Bags, quoted
-from mipl_runtime._internal.base import Indices, InputError, Texts, naming, say
+from mipl_runtime._internal.base import Indices, InputError, Texts, counted, naming, say
 from mipl_runtime._internal.cli import report_skipped
 from mipl_runtime._internal.diagnostics import Provenance, diagnose_training_bags
 from mipl_runtime._internal.io import is_sheet, read_source, read_with_sides, screen
@@ -76,18 +76,14 @@ def divide(
     """By the options of `mipl-train`. The text names the split, for messages and the run's record."""
     if calibrate is not None and not 0 < calibrate < 1:
         raise InputError(f"--calibrate must lie between 0 and 1, such as 0.2, not {calibrate}")
+    published = _published(data, read_options, split, split_column, test)
+    dataset, sides = open_for_training(data, read_options, published, ordinal=ordinal)
     division: tuple[Indices, Indices] | None
-    if published := _published(data, read_options, split, split_column, test):
-        dataset, sides = open_published(data, read_options, published)
+    if sides is not None:
         division, split = _chosen(sides, split)
     else:
         split = split or ("1" if test is None else "all")
-        dataset = open_dataset(data, read_options)
-        report_skipped(dataset.bags.skipped)
         division = None if split == "all" else dataset.positions(int(split))
-    report_schemas(dataset.bags)
-    if ordinal:
-        dataset = replace(dataset, bags=in_grade_order(dataset.bags, data))
 
     training, held_out, separation = dataset.bags, None, None
     if division is not None:
@@ -123,11 +119,6 @@ def without_outliers(bags: Bags, reference: Bags | None, read_options: ReadOptio
     return screened
 
 
-def report_schemas(bags: Bags) -> None:
-    for schema in bags.schemas:
-        say(str(schema))
-
-
 def in_grade_order(bags: Bags, data: str) -> Bags:
     """For `--ordinal`."""
     with naming(data):
@@ -154,17 +145,29 @@ def _published(
     return ways[options[0]]
 
 
-def open_published(data: str, read_options: ReadOptions, split: PublishedSplit) -> tuple[Dataset, Sides]:
-    if data in NAMED_SETS:
+def open_for_training(
+    data: str, read_options: ReadOptions, split: PublishedSplit | None, *, ordinal: bool
+) -> tuple[Dataset, Sides | None]:
+    """It says what was skipped and how the sheets were read. With a published `split` come the bags' sides."""
+    if split is None:
+        dataset = open_dataset(data, read_options)
+    elif data in NAMED_SETS:
         raise InputError(
             f"{data}: is a named data set, with splits of its own: a published split needs a path"
         )
-    bags, given = read_with_sides(Path(data), read_options, split)
-    report_skipped(bags.skipped)
-    source = str(split.sheet or f"column {split.column!r}")
-    sides = np.array(given, object)
+    else:
+        bags, given = read_with_sides(Path(data), read_options, split)
+        dataset = Dataset(data, bags)
+    report_skipped(dataset.bags.skipped)
+    for schema in dataset.bags.schemas:
+        say(str(schema))
+    if ordinal:
+        dataset = replace(dataset, bags=in_grade_order(dataset.bags, data))
+    if split is None:
+        return dataset, None
+    source, sides = str(split.sheet or f"column {split.column!r}"), np.array(given, object)
     warn_of(source, "bags that are left out, since they have no side", bags.ids[sides == ""].tolist())
-    return Dataset(data, bags), Sides(bags, sides, source)
+    return dataset, Sides(dataset.bags, sides, source)
 
 
 def _chosen(sides: Sides, split: str | None) -> tuple[tuple[Indices, Indices], str]:
@@ -174,7 +177,7 @@ def _chosen(sides: Sides, split: str | None) -> tuple[tuple[Indices, Indices], s
         if number is not None and not folds:
             raise InputError(f"is a single split, so --split {number} does not apply")
         if number is not None and number > len(folds):
-            raise InputError(f"has {len(folds)} folds, so there is no split {number}")
+            raise InputError(f"has {counted(len(folds), 'fold')}, so there is no split {number}")
     if not folds:
         return sides.division(None), f"by {sides.source}"
     fold = folds[(number or 1) - 1]

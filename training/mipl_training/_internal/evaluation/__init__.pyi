@@ -1,8 +1,8 @@
 from .cross_validation import explain_out_of_fold
-from .plan import Division, Plan, open_plan, plan_folds, plan_splits
+from .parallel import Job, JobResult, run_jobs
+from .plan import Division, Plan, open_plan, plan_splits
 from .protocol import evaluate_dataset
 from .report import FoldsReport, SplitsReport
-from .side_by_side import Job, JobResult, run_jobs
 from .variants import default_variants, parse_variant, parse_variants
 
 __all__ = [
@@ -18,7 +18,6 @@ __all__ = [
     "open_plan",
     "parse_variant",
     "parse_variants",
-    "plan_folds",
     "plan_splits",
     "run_jobs",
 ]

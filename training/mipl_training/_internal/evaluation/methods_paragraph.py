@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 import numpy as np
 
+from mipl_runtime._internal.base import counted
 from mipl_runtime._internal.scores import MOST_TABULATED, CohortScores
 from mipl_training._internal.evaluation.plan import Plan
 from mipl_training._internal.evaluation.protocol import PlannedRun, Runs
@@ -37,7 +38,8 @@ def _data(plan: Plan, scores: CohortScores) -> Iterable[str]:
         cohort += f", from {len(np.unique(bags.groups)):,} {plan.dataset.unit}s"
     if scores.by_site:
         sites = (
-            f"{site or 'no given site'} ({own.bags:,} test bags)" for site, own in scores.by_site.items()
+            f"{site or 'no given site'} ({counted(own.bags, 'test bag')})"
+            for site, own in scores.by_site.items()
         )
         cohort += f" at {_listed(sites)}"
     yield f"{cohort}."
@@ -48,9 +50,9 @@ def _data(plan: Plan, scores: CohortScores) -> Iterable[str]:
     candidates = bags.candidates.sum(axis=1)
     if bags.readings is not None:
         readers = len(np.unique(bags.readings.readers))
-        yield f"In all, {readers:,} reader{'s' * (readers > 1)} gave {len(bags.readings):,} readings."
+        yield f"In all, {counted(readers, 'reader')} gave {counted(len(bags.readings), 'reading')}."
     yield f"A bag had {candidates.mean():.2f} candidate labels on average."
-    yield f"The candidates of {(candidates > 1).sum():,} bags named more than one class."
+    yield f"The candidates of {counted((candidates > 1).sum(), 'bag')} named more than one class."
     if scores.lone_reader:
         yield "Each bag had one label, so the scores measure agreement with it."
     elif scores.by_class:

@@ -12,7 +12,6 @@ import numpy as np
 
 from mipl_runtime._internal.bags import Bags, quoted
 from mipl_runtime._internal.base import Indices, InputError, naming, say
-from mipl_runtime._internal.cli import report_skipped
 from mipl_runtime._internal.diagnostics import diagnose_training_bags
 from mipl_runtime._internal.sheets import PublishedSplit, ReadOptions
 from mipl_training._internal.datasets import (
@@ -20,10 +19,7 @@ from mipl_training._internal.datasets import (
     Sides,
     describe_sides,
     describe_units,
-    in_grade_order,
-    open_dataset,
-    open_published,
-    report_schemas,
+    open_for_training,
     split_units,
     without_outliers,
 )
@@ -75,15 +71,8 @@ def open_plan(
     name: str, read_options: ReadOptions, splits: int, folds: int | None, column: str | None, *, ordinal: bool
 ) -> Plan:
     """By the options of `mipl-eval`: the folds of a `column`, else so many `folds`, else so many `splits`."""
-    sides = None
-    if column is None:
-        dataset = open_dataset(name, read_options)
-        report_skipped(dataset.bags.skipped)
-    else:
-        dataset, sides = open_published(name, read_options, PublishedSplit(column=column))
-    report_schemas(dataset.bags)
-    if ordinal:
-        dataset = replace(dataset, bags=in_grade_order(dataset.bags, name))
+    published = None if column is None else PublishedSplit(column=column)
+    dataset, sides = open_for_training(name, read_options, published, ordinal=ordinal)
     if dataset.bags.candidates is None:
         raise InputError(f"{name}: training needs `candidates` [B, k], or a sheet of them as --labels")
     for finding in diagnose_training_bags(dataset.bags):
@@ -130,12 +119,8 @@ def _plan_published(dataset: Dataset, sides: Sides) -> Plan:
     divisions = [Division(*sides.division(name)) for name in names] or [Division(*sides.division(None))]
     _warn_of_unseen_classes(dataset, divisions)
     if not names:
-        return Plan(
-            dataset,
-            divisions,
-            folds=True,
-            protocol=f"The training and test bags were those of {sides.source}.",
-        )
+        protocol = f"The training and test bags were those of {sides.source}."
+        return Plan(dataset, divisions, folds=True, protocol=protocol)
     if dataset.bags.sites is None and not any(character.isdigit() for character in "".join(names)):
         dataset = replace(dataset, bags=replace(dataset.bags, sites=sides.sides))  # so each gets its results
     protocol = f"Each of the {len(names):,} values of {sides.source} was held out in turn: {quoted(names)}."

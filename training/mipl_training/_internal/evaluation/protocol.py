@@ -11,8 +11,8 @@ from tqdm import tqdm
 
 from mipl_runtime._internal.base import InputError, make_folder, naming, printable, say
 from mipl_runtime._internal.scores import confusion_lists, reliability, score_cohort
+from mipl_training._internal.evaluation.parallel import Failure, Job, JobResult, run_jobs
 from mipl_training._internal.evaluation.plan import Plan, digest
-from mipl_training._internal.evaluation.side_by_side import Failure, Job, JobResult, run_jobs
 from mipl_training._internal.evaluation.variants import Variant
 from mipl_training._internal.fitting import Route, describe_device
 from mipl_training._internal.methods import resolve_settings
@@ -55,7 +55,7 @@ def evaluate_dataset(
     distinct = {run.path: run for own in runs.values() for run in own}.values()
     pending = [run for run in distinct if not run.finished]
     if done := len(distinct) - len(pending):
-        say(f"{name}: {done} of {len(distinct)} runs are already in {folder}")
+        say(f"{name}: {done} of {len(distinct)} runs {'is' if done == 1 else 'are'} already in {folder}")
     failed: dict[Path, str] = {}
     with closing(run_jobs([run.job for run in pending], route.device, capture=route.captured)) as outcomes:
         for outcome in tqdm(outcomes, printable(Path(name).stem), len(distinct), initial=done, unit="run"):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mipl_runtime._internal.bags import Bags
-from mipl_runtime._internal.base import Indices, printable, write_file
+from mipl_runtime._internal.base import Indices, counted, printable, write_file
 from mipl_runtime._internal.predictions import Table, write_csv
 from mipl_runtime._internal.reports import (
     Heading,
@@ -23,7 +23,7 @@ from mipl_runtime._internal.reports import (
     render_page,
     under,
 )
-from mipl_runtime._internal.scores import Rows, as_text, cohort_text, differences, without_empty_columns
+from mipl_runtime._internal.scores import Rows, cohort_text, differences, text_table, without_empty_columns
 from mipl_training._internal.evaluation import splits_page
 from mipl_training._internal.evaluation.cross_validation import predict_out_of_fold
 from mipl_training._internal.evaluation.folder import Content, StudyFolder
@@ -112,7 +112,7 @@ class SplitsReport(Report):
         if result.labelled:
             names = ["accuracy", "balanced_accuracy", "calibration_error"]
         tables = [
-            as_text(rows)
+            text_table(rows)
             for rows in (splits_page.score_rows(result, names), splits_page.site_rows(result))
             if rows[1:]
         ]
@@ -137,9 +137,8 @@ class FoldsReport(Report):
         self._method_folders = dict(zip(names, _folder_names(names), strict=True))
         self._prediction_names = {one.name: _BASELINE if one.baseline else _PREDICTIONS for one in variants}
         super().__init__(plans, variants, folder)
-        self._sections: list[
-            tuple[Plan, Section, str, list[str]]
-        ] = []  # with the methods paragraph and remarks
+        # Each comes with its methods paragraph and remarks.
+        self._sections: list[tuple[Plan, Section, str, list[str]]] = []
         self._predictions: dict[str, list[Table]] = {}  # by their file
         self._readers: Rows = []
         self._folds: dict[str, Content] = {}
@@ -182,7 +181,9 @@ class FoldsReport(Report):
             entry["out_of_fold"] = scores[method].as_json()
             entry["differences"] = {score: gap.as_json() for score, gap in gaps.get(method, {}).items()}
             entry["readers"] = agreements[method].as_json() if method in agreements else None
-        heading = f"{printable(name)}: out-of-fold scores of {first.scores.bags:,} bags in {count} folds"
+        heading = (
+            f"{printable(name)}: out-of-fold scores of {first.scores.bags:,} bags in {counted(count, 'fold')}"
+        )
         return f"{heading}\n{cohort_text(scores, plan.separation, next(iter(agreements.values()), None))}"
 
     def _parts(self) -> Iterable[Part]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from mipl_runtime._internal.base import printable
+from mipl_runtime._internal.base import counted, printable
 from mipl_runtime._internal.scores import SCORE_NAMES, has_lone_reader
 from mipl_training._internal.evaluation.plan import Plan
 from mipl_training._internal.evaluation.variants import Variant
@@ -49,7 +49,7 @@ class DatasetResult:
     bags: int
     classes: tuple[str, ...]
     false_labels: float  # r, the mean
-    kept_apart: str
+    kept_apart: str  # `Plan.separation`, under its key in results.json
     benchmark: bool
     lone_reader: bool
     methods: list[MethodResult]
@@ -65,8 +65,9 @@ class DatasetResult:
             for method in self.methods
         }
         return [
-            f"In {count} of {len(self.methods[0].splits)} runs, {printable(name)} predicted its validation bags no "
-            "better than the class shares do. Either it learned nothing, or they were too few to tell."
+            f"In {count} of {counted(len(self.methods[0].splits), 'run')}, {printable(name)} predicted its "
+            "validation bags no better than the class shares do. Either it learned nothing, or they were too few "
+            "to tell."
             for name, count in failed.items()
             if count
         ]

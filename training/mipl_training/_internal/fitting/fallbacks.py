@@ -99,8 +99,8 @@ class Fallbacks:
         """What was passed over, why, and the remedy: the end of a line, or nothing."""
         clauses = []
         for reason, entries in itertools.groupby(self.passed_over, lambda entry: entry.reason):
-            fallbacks = " and ".join(entry.route.wording for entry in entries)
-            clauses.append(f"; passed over {fallbacks}, because {reason}")
+            routes = " and ".join(entry.route.wording for entry in entries)
+            clauses.append(f"; passed over {routes}, because {reason}")
         return "".join(clauses)
 
     def record(self) -> dict[str, Any]:

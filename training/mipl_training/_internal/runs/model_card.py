@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from mipl_runtime._internal.bags import Bags
-from mipl_runtime._internal.base import printable, write_file
+from mipl_runtime._internal.base import counted, printable, write_file
 from mipl_runtime._internal.model import CALIBRATED_ON, has_novelty
 from mipl_runtime._internal.scores import (
     CohortScores,
     Rows,
     class_rows,
+    formatted,
     notes,
     overall_rows,
     site_rows,
-    spelt,
 )
 from mipl_training._internal.fitting import Checkpoint
 from mipl_training._internal.runs.identity import library_versions
@@ -35,10 +35,12 @@ def describe_features(bags: Bags) -> str:
         source = _describe_generator(bags.generator)[:_LONGEST_SOURCE]
     elif bags.extractor is not None:
         source = f"the encoder {bags.extractor[:_LONGEST_SOURCE]}"
-    scale = "The scale of the tiles is not recorded."
-    if bags.tile_microns is not None:
-        scale = f"A tile is {bags.tile_microns:g} µm wide."
-    return f"Each instance has {bags.width:,} features, from {source}.{'' if bags.columns is not None else f' {scale}'}"
+    sentence = f"Each instance has {counted(bags.width, 'feature')}, from {source}."
+    if bags.columns is not None:
+        return sentence
+    if bags.tile_microns is None:
+        return f"{sentence} The scale of the tiles is not recorded."
+    return f"{sentence} A tile is {bags.tile_microns:g} µm wide."
 
 
 def _describe_generator(text: str) -> str:
@@ -119,7 +121,7 @@ def _scores(scores: CohortScores | None, separation: str | None) -> Iterator[str
             "No held-out bag was scored, so how well this model works is not known.", separation or ""
         )
         return
-    yield _text(f"These are of {scores.bags:,} held-out bags.", separation or "")
+    yield _text(f"These are of {counted(scores.bags, 'held-out bag')}.", separation or "")
     yield _table(overall_rows({"value": scores}))
     if scores.by_class:
         yield _table(class_rows(scores))
@@ -144,11 +146,11 @@ def _limits(checkpoint: Checkpoint) -> Iterator[str]:
         yield "Its label sets are calibrated on its own posterior, so their coverage is agreement with the readers."
     else:
         count = len(checkpoint.calibration)
-        yield f"Its label sets are calibrated on {count:,} bags, and hold on average, not for each class."
+        yield f"Its label sets are calibrated on {counted(count, 'bag')}, and hold on average, not for each class."
 
 
 def _table(rows: Rows) -> str:
-    header, *others = (f"| {' | '.join(map(_text, row))} |" for row in spelt(rows))
+    header, *others = (f"| {' | '.join(map(_text, row))} |" for row in formatted(rows))
     return "\n".join([header, "|---" * len(rows[0]) + "|", *others])
 
 

@@ -32,9 +32,8 @@ from mipl_training._internal.runs.start import Initial
 _FEWEST_PATIENTS = 12  # from which familiar bags can be described
 _MOST_FOLDS = 20
 _ROUNDS = 3
-_SHIFT_PRIOR = (
-    1.0  # its standard deviation, in the new logits: a few patients tell the class shares only roughly
-)
+# The shift's standard deviation, in the new logits: a few patients tell the class shares only roughly.
+_SHIFT_PRIOR = 1.0
 
 
 class Adjustment(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mipl_runtime._internal.bags import Bags
-from mipl_runtime._internal.base import Floats, say
+from mipl_runtime._internal.base import Floats, counted, say
 from mipl_runtime._internal.diagnostics import TrainingFingerprints, describe_unscored, with_their_groups
 from mipl_runtime._internal.model import (
     CALIBRATED_ON,
@@ -26,7 +26,7 @@ from mipl_runtime._internal.predictions import (
     tabulate,
     write_results,
 )
-from mipl_runtime._internal.scores import SCORE_NAMES, CohortScores, as_text, score_cohort, site_rows
+from mipl_runtime._internal.scores import SCORE_NAMES, CohortScores, score_cohort, site_rows, text_table
 from mipl_training._internal.datasets import Parts
 from mipl_training._internal.fitting import Checkpoint
 from mipl_training._internal.methods import measure_reliabilities
@@ -57,8 +57,8 @@ class HeldOutScores(NamedTuple):
         found = ", ".join(known) or f"not scored{cause}"
         if known and not len(scores.labels):
             found += ". With no true labels, these measure agreement with the readers"
-        line = f"{len(scores.predicted):,} held-out bags: {found}. {self.separation}"
-        return [line, *(as_text(site_rows(scores)).splitlines() if scores.by_site else ())]
+        line = f"{counted(len(scores.predicted), 'held-out bag')}: {found}. {self.separation}"
+        return [line, *(text_table(site_rows(scores)).splitlines() if scores.by_site else ())]
 
     def as_json(self) -> dict[str, Any]:
         scores = self.scores
@@ -89,9 +89,8 @@ def write_model_and_predictions(
     if results.candidates is not None:
         write_results(folder / run_folder.SECOND_READING, _second_reading(results, checkpoint.classes))
         if doubted := int(results.doubted().sum()):
-            say(
-                f"the model believes no candidate of {doubted:,} training bags: see {run_folder.DISAMBIGUATION}"
-            )
+            bags = counted(doubted, "training bag")
+            say(f"the model believes no candidate of {bags}: see {run_folder.DISAMBIGUATION}")
 
     scores = HeldOutScores()
     if parts.test is not None:
@@ -186,8 +185,8 @@ def report_readers(checkpoint: Checkpoint, training: Bags, results: BagPredictio
     for reader in order if len(order) <= _SHOWN_READERS else [*order[:half], *order[-half:]]:
         say(
             f"reader {readers.names[reader][:80]!r} agrees with the other readers and the model "
-            f"{found.estimate[reader]:.2f} of the time "
-            f"({found.low[reader]:.2f} to {found.high[reader]:.2f}), judged from {found.readings[reader]:,} readings"
+            f"{found.estimate[reader]:.2f} of the time ({found.low[reader]:.2f} to {found.high[reader]:.2f}), "
+            f"judged from {counted(found.readings[reader], 'reading')}"
         )
     say(
         f"{path.name} has all {len(order):,} readers; {run_folder.SECOND_READING} ranks the bags to read again"

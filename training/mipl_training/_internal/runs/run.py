@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from mipl_runtime._internal.base import InputError, naming, say
+from mipl_runtime._internal.base import InputError, counted, naming, say
 from mipl_runtime._internal.diagnostics import with_their_groups
 from mipl_runtime._internal.model import CalibrationKind
 from mipl_training._internal.datasets import Parts
@@ -48,12 +48,8 @@ class Run:
     """Every rank makes one, and they agree on a route. The first then calls `complete`, the others `assist`."""
 
     def __init__(self, data: str, parts: Parts, start: Start, device: str, ranks: Ranks) -> None:
-        self._data, self._parts, self._start, self._ranks = (
-            data,
-            _calibrating_on_unseen(parts, start),
-            start,
-            ranks,
-        )
+        self._data, self._start, self._ranks = data, start, ranks
+        self._parts = _calibrating_on_unseen(parts, start)
         self._bags = fingerprint(parts.training, readings=getattr(start.settings, "readers", False))
         self._route_by_epoch: list[str] = []
         ranks.check_alike(
@@ -155,9 +151,8 @@ class Run:
             )
         remarks = trainer.model.remarks()
         how = "fine-tuned from another model" if self._start.init_record else "trained"
-        origin = [
-            f"This {settings.method} model was {how} for {settings.epochs:,} epochs, with seed {settings.seed}."
-        ]
+        epochs = counted(settings.epochs, "epoch")
+        origin = [f"This {settings.method} model was {how} for {epochs}, with seed {settings.seed}."]
         scores, results = write_model_and_predictions(checkpoint, parts, seen, [*origin, *remarks], folder)
         report_readers(checkpoint, parts.training, results, folder / run_folder.READERS)
         for remark in remarks:

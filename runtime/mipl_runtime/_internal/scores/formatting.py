@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from mipl_runtime._internal.base import Texts, aligned
+from mipl_runtime._internal.base import Texts, aligned, counted
 from mipl_runtime._internal.scores.cohort import MOST_SITES, MOST_VALUES, CohortScores
 from mipl_runtime._internal.scores.intervals import FEWEST_GROUPS, Estimate
 from mipl_runtime._internal.scores.readers import Agreement
@@ -30,27 +30,27 @@ def describe_split(divisions: Iterable[tuple[Texts | None, Texts | None]], unit:
             )
         if (shared := np.intersect1d(training, test)).size:
             return (
-                f"Split by bag only: {len(shared):,} groups are in both the training and the test set, "
+                f"Split by bag only: the training and the test set share {counted(len(shared), 'group')}, "
                 "so these scores are too high."
             )
     return f"Split by {unit}: no group of bags is in both the training and the test set."
 
 
-def spelt(rows: Rows) -> list[list[str]]:
+def formatted(rows: Rows) -> list[list[str]]:
     """Every cell as text."""
 
-    def spell(cell: Cell, column: Cell) -> str:
+    def text(cell: Cell, column: Cell) -> str:
         if cell is None or isinstance(cell, str):
             return cell or ""
         if isinstance(cell, int):
             return f"{cell:,}"
         return format(cell, "+.3f" if str(column).startswith("difference") else ".3f")
 
-    return [list(map(spell, row, rows[0])) for row in rows]
+    return [list(map(text, row, rows[0])) for row in rows]
 
 
-def as_text(rows: Rows) -> str:
-    return aligned(spelt(rows))
+def text_table(rows: Rows) -> str:
+    return aligned(formatted(rows))
 
 
 def overall_rows(methods: Methods) -> Rows:
@@ -140,7 +140,7 @@ def notes(scores: CohortScores) -> list[str]:
         )
     if 0 < len(scores.labels) < scores.bags:
         lines.append(
-            f"Only the {len(scores.labels):,} bags with a true label count towards the scores that need one."
+            f"The scores that need a true label count only the {counted(len(scores.labels), 'bag')} with one."
         )
     if len(scores.labels) and len(scores.by_class) < len(scores.classes):
         absent = len(scores.classes) - len(scores.by_class)
@@ -161,7 +161,9 @@ def notes(scores: CohortScores) -> list[str]:
             "an error that the readers and the model share goes unseen."
         )
     if cohort.candidates is not None and (undecided := int(cohort.candidates.all(axis=1).sum())):
-        lines.append(f"{undecided:,} bags have every class as a candidate, which any prediction satisfies.")
+        lines.append(
+            f"Every class is a candidate of {counted(undecided, 'bag')}, so any prediction satisfies those."
+        )
     if cohort.sites is not None and not scores.by_site and any(cohort.sites):
         lines.append(f"There are no results for each site, as there are over {MOST_SITES} sites.")
     return lines
@@ -170,22 +172,22 @@ def notes(scores: CohortScores) -> list[str]:
 def cohort_text(methods: Methods, separation: str, agreement: Agreement | None = None) -> str:
     """For a terminal: every method's overall scores, and the first one's for each class, site and reader."""
     name, first = next(iter(methods.items()))
-    parts, own = [as_text(overall_rows(methods))], []
+    parts, own = [text_table(overall_rows(methods))], []
     if len(methods) > 1:
-        parts.append(as_text(comparison_rows(methods)))
+        parts.append(text_table(comparison_rows(methods)))
     if 0 < len(first.by_class) <= MOST_TABULATED:
-        own.append(as_text(class_rows(first)))
+        own.append(text_table(class_rows(first)))
     elif first.by_class:
         own.append("The report has each class's scores: there are too many to list here.")
     if first.by_class and len(first.classes) <= MOST_TABULATED:
         corner = f"{'reader' if first.lone_reader else 'true'} \\ predicted"
-        own.append(as_text(confusion_rows(corner, first.classes, first.confusion().tolist())))
+        own.append(text_table(confusion_rows(corner, first.classes, first.confusion().tolist())))
     if first.by_site:
-        own.append(as_text(site_rows(first)))
+        own.append(text_table(site_rows(first)))
     if agreement is not None:
         header, *rows = reader_rows(agreement)
         shown = rows if len(rows) <= MOST_TABULATED else rows[-1:]
-        own.append(f"{first.title('kappa')} of each reader:\n{as_text([header, *shown])}")
+        own.append(f"{first.title('kappa')} of each reader:\n{text_table([header, *shown])}")
     if own and len(methods) > 1:
         own[0] = f"{name}:\n{own[0]}"
     return "\n\n".join([*parts, *own, "\n".join([separation, *notes(first)])])
