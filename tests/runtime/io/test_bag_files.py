@@ -93,7 +93,7 @@ def test_classes_are_matched_by_name():
         ({"labels": [-2, 0, 1]}, "has label -2"),
         ({"labels": [0, 1]}, "2 labels for 3 bags"),
         ({"ids": ["a"]}, r"ids must have shape \[3\]"),
-        ({"classes": ["a", "b", "a"]}, "'a' more than once"),
+        ({"classes": ["a", "b", "a"]}, "'a' and 'a' are the same"),
         ({"coords": np.ones((5, 2))}, r"coords must have shape \[6, 2\]"),
         ({"version": 4}, "needs a newer promipl"),
         ({"offsets": None}, "no array named 'offsets'"),

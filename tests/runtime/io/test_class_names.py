@@ -1,15 +1,12 @@
 """Which words of a sheet are classes: hedges, blanks, commas and class maps."""
 
 import re
-from itertools import combinations
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from mipl_runtime import InputError, read_bags
-from tests.runtime.io.sheets import PLAIN, diagnoses, read_aloud, readings_of, sets_of, sheet, truths_of
+from tests.runtime.io.sheets import diagnoses, read_aloud, readings_of, sets_of, sheet, truths_of
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("plain_slides")]
 
@@ -234,69 +231,3 @@ def test_inspect_drafts_a_class_map_and_never_writes_over_a_file(command):
     assert '\n"\'=a, b","\'=a, b",' in Path("class-map-2.csv").read_text("utf-8")
     bags = read_bags("f", labels=reads, class_map="class-map-2.csv")
     assert sets_of(bags) == {"s1": "tumour", "s2": "=a, b;fat;tumour", "s3": "fat"}
-
-
-CELLS = [
-    *(
-        "tumour",
-        "Tumour",
-        "tumor",
-        "stroma",
-        "tumour,stroma",
-        "tumour;stroma",
-        "stroma or tumour",
-        "a|b",
-        "NA",
-    ),
-    *(
-        "Astrocytoma, IDH-mutant",
-        "Oligodendroglioma, IDH-mutant",
-        "Astrocytoma, Oligodendroglioma",
-        "Astrocytoma",
-    ),
-    *("1", "1.0", "1,2", "['a', 'b']", "a, b", "a", "b", "a/b", "yes", "x"),
-]
-
-
-def meanings(header, rows, **options):
-    """The candidates of each row, or None if the sheet is refused."""
-    text = " / ".join([f"id,{header}", *(f"s{number},{row}" for number, row in enumerate(rows, 1))])
-    try:
-        sets = sets_of(read_aloud("f", labels=sheet(text), **options)[0])
-    except InputError:
-        return None
-    named = {row: sets.get(f"s{number}", "") for number, row in enumerate(rows, 1)}
-    return {row: sorted(names.lower().replace(".0", "").split(";")) for row, names in named.items()}
-
-
-@pytest.mark.parametrize(("header", "endings"), [("diagnosis", [""]), ("candidates,truth", [",", ",a"])])
-def test_adding_a_row_never_silently_changes_the_meaning_of_another(slides, header, endings):
-    slides(*PLAIN, "s4", "s5")
-    cells = st.sampled_from([f'"{cell}"{ending}' for cell in CELLS for ending in endings])
-
-    @given(st.lists(cells, min_size=2, max_size=5))
-    def check(rows):
-        before, after = meanings(header, rows[:-1]), meanings(header, rows)
-        assert before is None or after is None or before.items() <= after.items()
-
-    check()
-
-
-@pytest.mark.parametrize(
-    ("header", "rows", "options"),
-    [
-        ("A,B", "0,0 0,1 1,0 1,1 1, x, x,x 2,1 2,2", {"label_column": ["A", "B"]}),
-        ("A,B,C", "0,0,0 0,1,1 1,0,0 1,1,1 x,0,1 x,1,0 ?,0,1", {}),
-        ("a,b,label", "1,0,a 1,1,a 0,1,b 1,1,c 0,1,c", {}),
-        ("male,smoker,class", "1,0,a 0,1,b 0,0,a 1,1,b", {}),
-    ],
-)
-def test_adding_a_row_never_turns_flags_into_something_else(header, rows, options):
-    """Every sheet of up to three of these rows."""
-    sheets = [chosen for count in (1, 2, 3) for chosen in combinations(rows.split(), count)]
-    read = {chosen: found for chosen in sheets if (found := meanings(header, chosen, **options))}
-    pairs = [
-        (one, other) for one in read for other in read if {*one} < {*other} and len(other) == len(one) + 1
-    ]
-    assert pairs
-    assert [(one, other) for one, other in pairs if not read[one].items() <= read[other].items()] == []

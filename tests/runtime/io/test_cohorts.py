@@ -156,7 +156,7 @@ def test_extractors_may_not_be_mixed():
     assert read_bags("cohort").extractor == "uni"
     with h5py.File("cohort/b.h5", "w") as file:
         file.create_dataset("features", data=ARRAYS["7"]).attrs["encoder"] = np.bytes_("conch")
-    with pytest.raises(InputError, match=r"mixes feature extractors: uni in a\.h5, conch in b\.h5"):
+    with pytest.raises(InputError, match=r"mixes feature extractors: conch in b\.h5, uni in a\.h5"):
         read_bags("cohort")
 
 

@@ -51,8 +51,7 @@ def test_what_is_left_out_of_a_folder_is_named(slides):
     assert bags.ids.tolist() == ["a", "b"]
     assert [line.rpartition(": ")[2] for line in said.splitlines()] == [
         "'coords/c.npy'",
-        "'old/a.npy'",
-        "'old/mask.npy'",
+        "'old/a.npy', 'old/mask.npy'",
     ]
 
 

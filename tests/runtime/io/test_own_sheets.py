@@ -108,7 +108,7 @@ def test_readers_are_lettered_beyond_f():
 
 
 def test_a_column_called_pathologist_may_hold_readings():
-    with pytest.raises(InputError, match="'pathologist' holds classes, not readers"):
+    with pytest.raises(InputError, match="'pathologist' could name readers or classes"):
         read_bags("f", labels=sheet("id,diagnosis,pathologist / s1,a,b / s2,b,b / s3,a,a"))
     bags, _ = read_aloud(
         "f", labels=sheet("id,reader 1,reader 2,pathologist / s1,a,b,Ng / s2,b,b,Ng / s3,a,a,Ng")
@@ -213,7 +213,7 @@ def test_a_bad_workbook_names_the_cause():
     with pytest.raises(InputError, match="'#REF!' may stand for a blank"):
         read_bags("f", labels=workbook(A=[["id", "label"], ["s1", "#REF!"]]))
     Path("book.xlsx").write_bytes(Path("book.xlsx").read_bytes()[:-99])
-    with pytest.raises(InputError, match=r"book\.xlsx: is empty, cut off"):
+    with pytest.raises(InputError, match=r"book\.xlsx: is cut off, damaged"):
         read_bags("f", labels="book.xlsx")
     with pytest.raises(InputError, match="row 4: column 'label' is a formula with no result"):
         read_bags("f", labels=workbook(main=[["id", "label"], ["s1", "a"], ["s2", "b"], ["s3", "=B2"]]))

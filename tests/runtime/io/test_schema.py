@@ -69,6 +69,9 @@ def test_patients_with_many_slides_or_under_any_name_are_not_missed():
     assert len(set(with_columns(columns, ids).groups)) == 10
     with pytest.raises(InputError, match="'s49' has no Study no"):
         with_columns(columns | {"Study no": [*columns["Study no"][:-1], ""]}, ids)
+    with pytest.raises(InputError, match=r"'Biopsy no' may hold patients.*--group-column.*'slide'"):
+        with_columns({name.replace("Study", "Biopsy"): cells for name, cells in columns.items()}, ids)
+    assert with_columns(columns | {"Study no": 50 * "1", "patient": ids}, ids).schemas[0].group == "patient"
     columns |= {"Group": 25 * "hp", "Who": columns.pop("Study no")}
     with pytest.raises(InputError, match="'Group' and 'Who' could both give the group"):
         with_columns(columns, ids)
@@ -113,7 +116,7 @@ def test_options_name_the_reader_and_the_site():
 )
 def test_two_candidates_for_any_role_are_refused(one, other, option):
     with pytest.raises(InputError, match=f"{one!r} and {other!r} could both give .*{option}"):
-        with_columns({"id": "12", "diagnosis": "ab", one: "ab", other: "ba"}, "12")
+        with_columns({"id": "12", "diagnosis": "ab", one: "pq", other: "qp"}, "12")
 
 
 FLAGS = {"id": "1234", "alpha": "1001", "beta": "0101", "gamma": "0010"}

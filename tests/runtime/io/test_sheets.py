@@ -89,7 +89,7 @@ def test_strangers_and_bags_with_no_row_are_named(classes):
         ("id,age\n7,61\nNA,45", "has no column named candidates or label"),
         ("id,candidates\n8,cat", "none of its ids, such as '8', is a bag's"),
         ("id,candidates\n7,a b;ab", "second spelling"),
-        ("id,candidates,truth\n7,a,a\n\n7,b,b", "row 4: '7' has truth 'b' here and 'a' above"),
+        ("id,candidates,truth\n7,a,a\n\n7,b,b", "row 4: '7' has label 'b' here and 'a' above"),
         ("id,candidates,group\n7,a,p\nNA,b,", "'NA' has no group"),
         ("id,first read,second read,true_label\n7,a,b,a", "has no column named candidates or label"),
         (

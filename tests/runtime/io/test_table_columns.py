@@ -7,6 +7,7 @@ import pandas
 import pytest
 
 from mipl_runtime import InputError, read_bags
+from mipl_runtime._internal.diagnostics.leaks import check_label_codes
 from tests.runtime.io.sheets import read_aloud, readings_of, sets_of, sheet
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("plain_slides")]
@@ -131,6 +132,22 @@ def test_a_labels_code_is_refused_though_it_has_many_values_and_readers_miss_som
     ]
     with pytest.raises(InputError, match="columns 'icd' give the label away"):
         read_bags(sheet(" / ".join(["id,candidates,icd,sex", *rows]), "t.csv"), bag_column="id")
+
+
+def test_a_labels_code_among_unnamed_features_is_refused_by_its_number():
+    labels = np.arange(30) % 3
+    instances = np.random.default_rng(0).random((60, 4))
+    instances[:, 2] = np.repeat(labels, 2)
+    np.savez("b.npz", instances=instances, offsets=range(0, 61, 2), candidates=np.eye(3)[labels])
+    for exclude in ([], ["1"]):
+        with pytest.raises(InputError, match=r"features \[3\], counted from 1, give the label away"):
+            check_label_codes(read_bags("b.npz", exclude=exclude))
+    check_label_codes(read_bags("b.npz", exclude=["3"]))
+
+
+def test_a_feature_that_one_bag_of_a_rare_class_has_is_no_code():
+    rows = [f"b{bag},c{bag % 30},{int(bag == 7)},{bag / 7}" for bag in range(300)]
+    assert read_bags(sheet(" / ".join(["id,label,rare,f", *rows]), "t.csv"), bag_column="id").width == 2
 
 
 def test_a_patients_number_is_the_group_and_no_feature():

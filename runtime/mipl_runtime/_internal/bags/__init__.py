@@ -1,5 +1,7 @@
 """`Bags`, rows that stay on disk, and batches of bags."""
 
+from mipl_runtime._internal.bags.array_files import blaming_damage, open_hdf5, open_npz
+from mipl_runtime._internal.bags.arrays import STORED_ARRAYS, UNKNOWN, from_stored, naming_bags
 from mipl_runtime._internal.bags.batching import (
     MAX_PADDING,
     Batch,
@@ -8,25 +10,9 @@ from mipl_runtime._internal.bags.batching import (
     chunk_bags,
     plan_batches,
 )
-from mipl_runtime._internal.bags.collection import (
-    AS_JSON,
-    BAG_FILE_VERSION,
-    OPTIONAL_ARRAYS,
-    UNKNOWN,
-    Bags,
-    ModelClasses,
-    Skipped,
-    assemble,
-    check_each_bag,
-    naming_bags,
-)
+from mipl_runtime._internal.bags.collection import Bags, ModelClasses, Skipped, assemble, check_each_bag
 from mipl_runtime._internal.bags.disk_rows import FileRows
-from mipl_runtime._internal.bags.feature_file import (
-    is_feature_file,
-    open_features,
-    open_hdf5,
-    read_npy_header,
-)
+from mipl_runtime._internal.bags.feature_file import is_feature_file, open_features
 from mipl_runtime._internal.bags.grades import natural_order
 from mipl_runtime._internal.bags.patients import (
     barcode_patient,
@@ -37,17 +23,15 @@ from mipl_runtime._internal.bags.patients import (
 )
 from mipl_runtime._internal.bags.readings import Readings, unite_readings
 from mipl_runtime._internal.bags.schema import SheetSchema
-from mipl_runtime._internal.bags.slides import Slide, Slides, Tiles, bag_offsets
-from mipl_runtime._internal.bags.store import Instances, in_pieces, is_on_disk, store_of
+from mipl_runtime._internal.bags.slides import Tiles, bag_offsets
+from mipl_runtime._internal.bags.store import Instances, in_pieces, is_on_disk, steady_columns, store_of
 from mipl_runtime._internal.bags.texts import as_texts, check_distinct_names, clean, fold, plain, quoted
 from mipl_runtime._internal.bags.tile_files import MICRONS_AT_1X, read_tile_microns
 
 __all__ = [
-    "AS_JSON",
-    "BAG_FILE_VERSION",
     "MAX_PADDING",
     "MICRONS_AT_1X",
-    "OPTIONAL_ARRAYS",
+    "STORED_ARRAYS",
     "UNKNOWN",
     "Bags",
     "Batch",
@@ -58,20 +42,20 @@ __all__ = [
     "Readings",
     "SheetSchema",
     "Skipped",
-    "Slide",
-    "Slides",
     "Tiles",
     "as_texts",
     "assemble",
     "bag_offsets",
     "barcode_patient",
     "batch_profiles",
+    "blaming_damage",
     "by_slide",
     "check_distinct_names",
     "check_each_bag",
     "chunk_bags",
     "clean",
     "fold",
+    "from_stored",
     "group_by_barcode",
     "in_pieces",
     "is_feature_file",
@@ -82,11 +66,12 @@ __all__ = [
     "natural_order",
     "open_features",
     "open_hdf5",
+    "open_npz",
     "plain",
     "plan_batches",
     "quoted",
-    "read_npy_header",
     "read_tile_microns",
+    "steady_columns",
     "store_of",
     "unite_readings",
 ]

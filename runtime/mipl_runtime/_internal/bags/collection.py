@@ -1,9 +1,7 @@
-"""A checked collection of bags, and the bag file that we write."""
+"""`Bags`: a checked collection of bags, with all that is known of each."""
 
-import json
 import shlex
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,51 +10,31 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mipl_runtime._internal.bags.grades import order_grades
-from mipl_runtime._internal.bags.readings import Readings, convert_readings
-from mipl_runtime._internal.bags.schema import SheetSchema, parse_schema
-from mipl_runtime._internal.bags.slides import Slide, Slides, Tiles, convert_slides
-from mipl_runtime._internal.bags.store import Instances, Store, store_of
-from mipl_runtime._internal.bags.texts import (
-    as_texts,
-    check_distinct_names,
-    convert_texts,
-    fold,
-    plain,
-    quoted,
+from mipl_runtime._internal.bags.arrays import (
+    PER_BAG,
+    UNKNOWN,
+    as_fields,
+    as_stored,
+    convert_labels,
+    naming_bags,
 )
+from mipl_runtime._internal.bags.grades import order_grades
+from mipl_runtime._internal.bags.readings import Readings
+from mipl_runtime._internal.bags.schema import SheetSchema
+from mipl_runtime._internal.bags.slides import Slide, Slides, Tiles, members_of
+from mipl_runtime._internal.bags.store import Instances, Store, store_of
+from mipl_runtime._internal.bags.texts import as_texts, fold, plain, quoted
 from mipl_runtime._internal.base import (
-    MAX_BAG_SIZE,
-    MAX_CLASSES,
-    MAX_WIDTH,
-    BagError,
     Indices,
     InputError,
     Mask,
     StrPath,
     Texts,
-    as_integers,
-    as_numbers,
     check_candidates,
-    check_limit,
-    convert_candidates,
-    convert_offsets,
     offsets_from_sizes,
     replacing,
     select_rows,
 )
-
-BAG_FILE_VERSION = 3
-UNKNOWN = -1  # the label of a bag whose true class is not known
-AS_JSON = "_json"  # after the name of an array of texts that is stored as one JSON list, to spare its padding
-
-_PER_BAG = ("ids", "candidates", "labels", "groups", "sites")
-_SINGLE_TEXTS = ("generator", "extractor", "bag_by")
-_NAME_LISTS = ("class_order", "columns", "excluded")
-_FIELD_ARRAYS = (*_PER_BAG, *_SINGLE_TEXTS, *_NAME_LISTS, "classes", "coords", "tile_microns")
-_SLIDE_ARRAYS = ("slide_ids", "slide_offsets", "slide_bags")
-_READING_ARRAYS = ("reading_bags", "reading_readers", "reading_named", "reader_names")
-OPTIONAL_ARRAYS = (*_FIELD_ARRAYS, *_SLIDE_ARRAYS, *_READING_ARRAYS, "schemas")
 
 
 class Skipped(NamedTuple):
@@ -92,9 +70,7 @@ class Bags:
     readings: Readings | None = None  # who named which candidates, if the sheet has readers
     slides: Slides | None = None  # if each bag was made of a group's slides
     sites: Texts | None = None  # [B], where each bag comes from; "" if that is not known
-    class_order: tuple[str, ...] | None = (
-        None  # from the lowest grade to the highest, if a class map gave one
-    )
+    class_order: tuple[str, ...] | None = None  # from the lowest grade, if a class map gave one
     schemas: tuple[SheetSchema, ...] = ()  # how each sheet was read
     columns: tuple[str, ...] | None = None  # [d], the features' names in a table's header
     excluded: tuple[str, ...] = ()  # the columns of that table that were left out
@@ -146,7 +122,7 @@ class Bags:
         if self.slides is None:
             fields["instances"] = self.store.take(self.offsets, chosen)
         else:
-            slides, owners = self.slides.of_bags(chosen)
+            slides, owners = members_of(self.slides.bags, chosen)
             offsets = offsets_from_sizes(np.diff(self.slides.offsets)[slides])
             fields["instances"] = self.store.take(self.slides.offsets, slides)
             fields["slides"] = Slides(self.slides.ids[slides], offsets, owners)
@@ -154,7 +130,7 @@ class Bags:
             fields["coords"] = self.coords[select_rows(self.offsets, chosen)[0]]
         if self.readings is not None:
             fields["readings"] = self.readings.select(chosen)
-        for name in _PER_BAG:
+        for name in PER_BAG:
             if (values := getattr(self, name)) is not None:
                 fields[name] = values[chosen]
         return replace(self, skipped=(), **fields)
@@ -188,20 +164,15 @@ class Bags:
         """A table's features in the order of a model's `columns`. Features with no names stay as they are."""
         if self.columns is None:
             return self
-        position, wanted = (
-            {plain(name): index for index, name in enumerate(self.columns)},
-            list(map(plain, columns)),
-        )
-        missing = [name for name in columns if plain(name) not in position]
-        taken = set(wanted)
-        others = [name for name in self.columns if plain(name) not in taken]
-        if missing:
-            alias = shlex.quote(f"{others[0]}={missing[0]}") if others else ""
-            instead = (
-                alias and f", and has {quoted(others)}: if two are the same, say so as in --alias {alias}"
-            )
-            raise InputError(f"lacks the model's columns {quoted(missing)}{instead}")
-        order = [position[name] for name in wanted]
+        position = {plain(name): index for index, name in enumerate(self.columns)}
+        order = [position[plain(name)] for name in columns if plain(name) in position]
+        others = [self.columns[index] for index in np.delete(np.arange(self.width), order)]
+        if missing := [name for name in columns if plain(name) not in position]:
+            remedy = ""
+            if others:
+                alias = shlex.quote(f"{others[0]}={missing[0]}")
+                remedy = f", and has {quoted(others)}: if two are the same, say so as in --alias {alias}"
+            raise InputError(f"lacks the model's columns {quoted(missing)}{remedy}")
         if order == list(range(self.width)):
             return self
         return replace(
@@ -232,21 +203,20 @@ class Bags:
 
     def _renumbered(self, classes: Sequence[str]) -> "Bags":
         named = replace(self, classes=as_texts(classes))
+        if self.candidates is None and self.labels is None:
+            return named
         if self.classes is None:
             with naming_bags(self.ids):
                 if self.candidates is not None:
                     check_candidates(self.candidates, len(self), len(classes))
                 if self.labels is not None:
-                    _labels(self.labels, len(self), len(classes))
-            is_labelled = self.candidates is not None or self.labels is not None
+                    convert_labels(self.labels, len(self), len(classes))
             positions = list(map(str, range(len(classes) + 1)))  # MATLAB's are from 1
-            if is_labelled and list(classes) not in (positions[:-1], positions[1:]):
+            if list(classes) not in (positions[:-1], positions[1:]):
                 raise InputError(
                     f"has candidates or labels but no class names, and the model's classes are {quoted(classes)}: "
                     "save the names of its own classes with the bags, as an array `classes`"
                 )
-            return named
-        if self.candidates is None and self.labels is None:
             return named
 
         position = {fold(name): index for index, name in enumerate(classes)}
@@ -270,7 +240,7 @@ class Bags:
     def save(self, path: StrPath) -> None:
         """Write a bag file, atomically. Bags that lie in files of their own are listed, not copied."""
         with replacing(Path(path)) as file:
-            np.savez(file, **_file_arrays(self))
+            np.savez(file, **as_stored(self))
 
     def _tiles(self, slide: int, name: str, rows: slice) -> Tiles | None:
         if self.coords is None:
@@ -283,58 +253,7 @@ class Bags:
 
 def assemble(instances: ArrayLike | Instances, offsets: ArrayLike, **optional: ArrayLike | None) -> Bags:
     """Arrays that fit together, within the limits. Single bags may still be bad, which `check_each_bag` finds."""
-    if unknown := optional.keys() - OPTIONAL_ARRAYS:
-        raise TypeError(f"bags have no array {min(unknown)!r}, only {', '.join(OPTIONAL_ARRAYS)}")
-    given = {name: array for name, array in optional.items() if array is not None}
-    count = len(as_numbers(offsets, "offsets", "[B + 1]")) - 1
-    if count < 1:
-        raise InputError("there are no bags")
-    rows = store_of(instances).rows()
-    check_limit(rows.shape[1], MAX_WIDTH, "features")
-
-    fields: dict[str, Any] = {}
-    for name in given.keys() & {"ids", "groups", "sites"}:
-        fields[name] = convert_texts(given[name], name, count)
-    for name in given.keys() & _SINGLE_TEXTS:
-        fields[name] = str(convert_texts(np.ravel(given[name]), name, 1)[0])
-    for name in given.keys() & _NAME_LISTS:
-        length = rows.shape[1] if name == "columns" else None
-        fields[name] = tuple(convert_texts(given[name], name, length).tolist())
-    if "schemas" in given:
-        fields["schemas"] = tuple(map(parse_schema, convert_texts(given["schemas"], "schemas").tolist()))
-    if "tile_microns" in given:
-        sizes = as_numbers(np.ravel(given["tile_microns"]), "tile_microns", "[1]")
-        if len(sizes) != 1 or not 0 < sizes[0] < np.inf:
-            raise InputError("tile_microns must be one positive number")
-        fields["tile_microns"] = float(sizes[0])
-    if "ids" not in fields:
-        fields["ids"] = np.arange(count).astype(f"U{len(str(count))}")
-    fields["classes"] = _class_names(given["classes"]) if "classes" in given else None
-    class_count = None if fields["classes"] is None else len(fields["classes"])
-    with naming_bags(fields["ids"]):
-        bounds = convert_offsets(offsets, len(rows))
-        if "candidates" in given:
-            fields["candidates"] = convert_candidates(given["candidates"], count, class_count)
-            class_count = fields["candidates"].shape[1]
-        if "labels" in given:
-            fields["labels"] = _labels(given["labels"], count, class_count)
-    check_limit(class_count or 0, MAX_CLASSES, "classes")
-    check_limit(np.diff(bounds).max(), MAX_BAG_SIZE, "instances in one bag")
-    if "coords" in given:
-        fields["coords"] = as_numbers(given["coords"], "coords", "[N, 2]")
-        if fields["coords"].shape != (len(rows), 2):
-            raise InputError(f"coords must have shape {[len(rows), 2]}, not {list(fields['coords'].shape)}")
-    if _has_all(given, _SLIDE_ARRAYS):
-        fields["bag_by"] = "group"
-        fields["slides"] = convert_slides(
-            given["slide_ids"], given["slide_offsets"], given["slide_bags"], bounds
-        )
-    if _has_all(given, _READING_ARRAYS):
-        if "candidates" not in fields:
-            raise InputError("readings go with candidates, and there are none")
-        bags, readers, named, names = (given[name] for name in _READING_ARRAYS)
-        fields["readings"] = convert_readings(bags, readers, named, names, fields["candidates"].shape)
-    return Bags(rows, bounds, **fields)
+    return Bags(**as_fields(instances, offsets, optional))
 
 
 def check_each_bag(bags: Bags) -> None:
@@ -342,60 +261,3 @@ def check_each_bag(bags: Bags) -> None:
     bags.store.check(bags.offsets)
     if bags.candidates is not None:
         check_candidates(bags.candidates, len(bags))
-
-
-@contextmanager
-def naming_bags(ids: Texts) -> Iterator[None]:
-    """Reword a `BagError` raised inside so that it gives the bag's id, not its position."""
-    try:
-        yield
-    except BagError as error:
-        raise InputError(f"bag {str(ids[error.bag])!r} {error.cause}") from None
-
-
-def _file_arrays(bags: Bags) -> dict[str, Any]:
-    arrays = {name: getattr(bags, name) for name in _FIELD_ARRAYS if getattr(bags, name) is not None}
-    arrays["schemas"] = [json.dumps(schema.as_dict()) for schema in bags.schemas]
-    for name in arrays.keys() & {*_NAME_LISTS, "schemas"}:
-        if names := arrays.pop(name):
-            arrays[name] = as_texts(names)
-    arrays["classes"] = as_texts(bags.class_names())
-    offsets = {"offsets": bags.offsets}
-    if (slides := bags.slides) is not None:
-        arrays |= {"slide_ids": slides.ids, "slide_bags": slides.bags}
-        offsets["slide_offsets"] = slides.offsets
-    if (readings := bags.readings) is not None and bags.candidates is not None:
-        values = (readings.bags, readings.readers, readings.named, readings.names)
-        arrays |= dict(zip(_READING_ARRAYS, values, strict=True))
-    for name in [name for name, array in arrays.items() if np.asarray(array).dtype == object]:
-        arrays[name + AS_JSON] = json.dumps(arrays.pop(name).tolist())
-    return arrays | bags.store.arrays(offsets) | {"version": BAG_FILE_VERSION}
-
-
-def _has_all(given: dict[str, ArrayLike], names: Sequence[str]) -> bool:
-    """Arrays that make sense only together."""
-    missing = [name for name in names if name not in given]
-    if 0 < len(missing) < len(names):
-        raise InputError(f"has no array named {missing[0]!r}: {', '.join(names)} go together")
-    return not missing
-
-
-def _class_names(value: ArrayLike) -> Texts | None:
-    names = convert_texts(value, "classes")
-    distinct, counts = np.unique(names, return_counts=True)
-    if (counts > 1).any():
-        raise InputError(f"classes name {str(distinct[counts.argmax()])!r} more than once")
-    check_distinct_names(names.tolist(), "classes")
-    return names if len(names) else None
-
-
-def _labels(value: ArrayLike, bag_count: int, class_count: int | None) -> Indices:
-    labels = as_integers(value, "labels", "[B]")
-    if len(labels) != bag_count:
-        raise InputError(f"there are {len(labels)} labels for {bag_count} bags")
-    limit = class_count or MAX_CLASSES
-    signs = limit == 2 and set(labels.tolist()) == {-1, 1}  # two classes, not one class and unknowns
-    if (outside := (labels < (0 if signs else UNKNOWN)) | (labels >= limit)).any():
-        bag = int(outside.argmax())
-        raise BagError(bag, f"has label {labels[bag]}, but labels run from 0 to {limit - 1}")
-    return labels

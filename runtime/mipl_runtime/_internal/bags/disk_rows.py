@@ -25,7 +25,7 @@ from mipl_runtime._internal.base import (
 class FileRows:
     """Stands for float32 instances [N, d], a file to each slide. Slicing is free, and `numpy.asarray` reads.
 
-    It is its own `Store`, which says what the other methods do.
+    It is its own `Store`: store.py says what the other methods do.
     """
 
     on_disk = True

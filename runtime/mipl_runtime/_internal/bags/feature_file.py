@@ -1,20 +1,18 @@
 """One slide's features in a file of its own, as CLAM, TRIDENT, STAMP, slideflow and torchmil write them."""
 
-import math
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
+from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
-from mipl_runtime._internal.bags.pickled_arrays import STAND_INS, Pickled, rebuilt
+from mipl_runtime._internal.bags.array_files import Pickled, blaming_damage, open_hdf5, open_npz, rebuilt
 from mipl_runtime._internal.base import (
     MAX_BAG_SIZE,
     MAX_WIDTH,
@@ -23,7 +21,6 @@ from mipl_runtime._internal.base import (
     InputError,
     check_declared,
     check_limit,
-    first_line,
     needing,
     open_file,
 )
@@ -113,33 +110,6 @@ class _Hdf5File(FeatureFile):
         out[...] = stored
 
 
-class _Member:
-    """An array in an .npz file. Its header gives its shape, and the rest is read when it is first indexed."""
-
-    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
-        self._archive, self._name = archive, name
-        with archive.open(name) as stream:
-            self.shape, self.dtype = read_npy_header(stream)
-        if math.prod(self.shape) * self.dtype.itemsize > archive.getinfo(name).file_size:
-            raise InputError(f"declares shape {list(self.shape)}, but does not hold that much")
-
-    @cached_property
-    def _values(self) -> NDArray[Any]:
-        check_declared(self.shape, self.dtype.itemsize, held=True)
-        with self._archive.open(self._name) as stream:
-            return npy.read_array(stream, allow_pickle=False)
-
-    def __getitem__(self, index: Any) -> Any:
-        is_nothing = isinstance(index, slice) and index == slice(0)
-        return np.empty(0, self.dtype) if is_nothing else self._values[index]
-
-
-def read_npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    is_first_version = npy.read_magic(stream) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream)
-    return shape, dtype
-
-
 def is_feature_file(path: Path) -> bool:
     """An .npz file is one slide's if it holds features under a usual name, and nothing that a bag file has."""
     if path.suffix.lower() != ".npz" or path.name.endswith(".index.npz"):
@@ -154,80 +124,57 @@ def is_feature_file(path: Path) -> bool:
 
 
 @contextmanager
-def blaming_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # HDF5, NumPy and torch each fail in their own way
-        raise InputError(f"is cut off, damaged or not a {path.suffix} file ({first_line(error)})") from None
-
-
-@contextmanager
 def open_features(path: Path) -> Iterator[FeatureFile]:
     """Errors inside give the cause alone: the caller names the file."""
-    with blaming_damage(path):
+    with blaming_damage(path.suffix):
         open_file(path).close()
         match path.suffix.lower():
-            case ".npy":
-                yield FeatureFile(map_npy(path))
+            case ".npy":  # this never unpickles, and checks the header against the file's size
+                yield FeatureFile(open_memmap(path, mode="r"))
             case ".npz":
-                with zipfile.ZipFile(path) as archive:
-                    arrays = {name.removesuffix(".npy"): name for name in archive.namelist()}
-                    coords = _Member(archive, arrays["coords"]) if "coords" in arrays else None
-                    yield FeatureFile(_Member(archive, arrays.get("arr_0") or _features_in(arrays)), coords)
+                with open_npz(path) as arrays:
+                    yield _from_arrays(path, {"features": arrays["arr_0"]} if "arr_0" in arrays else arrays)
             case ".pt":
-                content = _load_torch(path)
-                if isinstance(content, Mapping):
-                    yield FeatureFile(_features_in(content), content.get("coords"))
-                else:
-                    yield FeatureFile(content)
+                yield _from_arrays(path, _load_torch(path))
             case _:
                 with open_hdf5(path) as file:
-                    features = _features_in(file)
-                    generator = text if isinstance(text := file.attrs.get("generator"), str) else None
-                    yield _Hdf5File(features, file.get("coords"), _extractor_of(file, features), generator)
+                    yield _from_arrays(path, file)
 
 
-def open_hdf5(path: Path) -> Any:
-    with needing("cohort"):
-        import h5py
-    return h5py.File(path, "r", locking=False)
+def _from_arrays(path: Path, arrays: Any) -> FeatureFile:
+    """By name. Only HDF5 has attributes, and TRIDENT names the extractor in its folder too."""
+    features, coords = (
+        next((arrays[name] for name in _FEATURE_NAMES if name in arrays), None),
+        arrays.get("coords"),
+    )
+    if features is None and coords is not None:
+        raise InputError("has coordinates but no features: run the feature extractor on these patches first")
+    if features is None:
+        raise InputError(f"has no array named {', '.join(_FEATURE_NAMES)}; it holds {list(arrays)[:8]}")
+    other, _, extractor = path.absolute().parent.name.partition("features_")
+    extractor = "" if other or coords is None else extractor
+    if not hasattr(arrays, "attrs"):
+        return FeatureFile(features, coords, extractor)
+    said = (
+        owner.attrs[key] for owner in (arrays, features) for key in _EXTRACTOR_NAMES if key in owner.attrs
+    )
+    extractor = str(np.asarray(next(said, "")).astype(str).item()) or extractor
+    generator = arrays.attrs.get("generator")
+    return _Hdf5File(features, coords, extractor, generator if isinstance(generator, str) else None)
 
 
-def map_npy(path: Path) -> Any:
-    """This never unpickles, and checks the header against the file's size."""
-    return npy.open_memmap(path, mode="r")
-
-
-def _load_torch(path: Path) -> Any:
-    """An array or a tensor, or a mapping of them. Tensors stay on disk."""
+def _load_torch(path: Path) -> dict[str, Any]:
+    """Arrays or tensors. Tensors stay on disk."""
     with needing("train"):
         import torch
+    stand_ins: list[Any] = [(Pickled, f"numpy.{name}") for name in Pickled.NAMES]
     try:
-        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(STAND_INS):
+        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(stand_ins):
             content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except Exception:  # torch's own message advises unpickling
         raise InputError("is cut off, or is not plain tensors saved by torch 1.6 or later") from None
-    if isinstance(content, Mapping):
-        return {name: rebuilt(value) for name, value in content.items()}
-    if not isinstance(content, torch.Tensor | Pickled):
+    if isinstance(content, torch.Tensor | Pickled):
+        content = {"features": content}
+    if not isinstance(content, Mapping):
         raise InputError(f"holds a {type(content).__name__}, not a tensor [n, d]")
-    return rebuilt(content)
-
-
-def _extractor_of(*owners: Any) -> str | None:
-    for owner in owners:
-        for name in _EXTRACTOR_NAMES:
-            if name in owner.attrs:
-                return str(np.asarray(owner.attrs[name]).astype(str).item())
-    return None
-
-
-def _features_in(named: Mapping[str, Any]) -> Any:
-    for name in _FEATURE_NAMES:
-        if name in named:
-            return named[name]
-    if "coords" in named:
-        raise InputError("has coordinates but no features: run the feature extractor on these patches first")
-    raise InputError(f"has no array named {', '.join(_FEATURE_NAMES)}; it holds {list(named)[:8]}")
+    return {name: rebuilt(value) for name, value in content.items()}

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mipl_runtime._internal.bags.collection import UNKNOWN, Bags
+from mipl_runtime._internal.bags.arrays import UNKNOWN
+from mipl_runtime._internal.bags.collection import Bags
 from mipl_runtime._internal.bags.readings import unite_readings
 from mipl_runtime._internal.bags.slides import Slides
 from mipl_runtime._internal.bags.texts import as_texts, quoted

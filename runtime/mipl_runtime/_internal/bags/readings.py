@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mipl_runtime._internal.bags.slides import members_of
 from mipl_runtime._internal.bags.texts import convert_texts
-from mipl_runtime._internal.base import Indices, InputError, Mask, Texts, as_integers, as_numbers, select_rows
+from mipl_runtime._internal.base import Indices, InputError, Mask, Texts, as_integers, as_numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +29,7 @@ class Readings:
 
     def select(self, bags: Indices) -> "Readings":
         """The readings of the bags at these positions, which are numbered afresh."""
-        starts = np.searchsorted(self.bags, np.arange(bags.max(initial=-1) + 2))
-        rows, offsets = select_rows(starts, bags)
-        positions = np.repeat(np.arange(len(bags)), np.diff(offsets))
+        rows, positions = members_of(self.bags, bags)
         return replace(self, bags=positions, readers=self.readers[rows], named=self.named[rows])
 
 
@@ -44,7 +43,7 @@ def unite_readings(bags: Indices, readers: Indices, named: Mask, names: Texts) -
 
 
 def convert_readings(
-    bags: ArrayLike, readers: ArrayLike, named: ArrayLike, names: ArrayLike, shape: tuple[int, int]
+    shape: tuple[int, int], bags: ArrayLike, readers: ArrayLike, named: ArrayLike, names: ArrayLike
 ) -> Readings:
     """Check a bag file's arrays against the `shape` of its candidates."""
     reader_names = convert_texts(names, "reader_names")

@@ -8,6 +8,8 @@ from typing import Any
 from mipl_runtime._internal.bags.texts import quoted
 from mipl_runtime._internal.base import InputError
 
+_SINGLE, _LISTS = ("reader", "truth", "group", "site", "split"), ("labels", "flags", "unused")
+
 
 @dataclass(frozen=True)
 class SheetSchema:
@@ -28,16 +30,14 @@ class SheetSchema:
 
     def columns(self) -> list[str]:
         """Those that say something of a bag."""
-        single = (self.reader, self.truth, self.group, self.site, self.split)
+        single = (getattr(self, role) for role in _SINGLE)
         return list(dict.fromkeys([*self.labels, *self.flags, *filter(None, single)]))
 
     def renamed(self, names: Mapping[str, str | None], within: "SheetSchema | None" = None) -> "SheetSchema":
         """With its columns as `names` has them, and without the others. `within` gives the sheet and its ids."""
-        roles: dict[str, Any] = {}
-        for role in ("labels", "flags", "unused"):
+        roles: dict[str, Any] = {role: names.get(getattr(self, role)) or None for role in _SINGLE}
+        for role in _LISTS:
             roles[role] = tuple(dict.fromkeys(filter(None, map(names.get, getattr(self, role)))))
-        for role in ("reader", "truth", "group", "site", "split"):
-            roles[role] = names.get(getattr(self, role)) or None
         return replace(within or self, **roles)
 
     def as_dict(self) -> dict[str, Any]:
@@ -60,7 +60,7 @@ class SheetSchema:
 def parse_schema(text: str) -> SheetSchema:
     try:
         roles: dict[str, Any] = json.loads(text)
-        roles |= {role: tuple(roles[role]) for role in ("labels", "flags", "unused") if role in roles}
+        roles |= {role: tuple(roles[role]) for role in _LISTS if role in roles}
         return SheetSchema(**roles)
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise InputError("schemas must each be the JSON object that promipl writes") from None

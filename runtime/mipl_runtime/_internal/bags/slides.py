@@ -37,11 +37,11 @@ class Slides:
     offsets: Indices  # [S + 1]
     bags: Indices  # [S], the position of each one's bag
 
-    def of_bags(self, bags: Indices) -> tuple[Indices, Indices]:
-        """The positions of these bags' slides, and for each the place of its bag in `bags`."""
-        starts = np.searchsorted(self.bags, np.arange(bags.max(initial=-1) + 2))
-        slides, offsets = select_rows(starts, bags)
-        return slides, np.repeat(np.arange(len(bags)), np.diff(offsets))
+
+def members_of(owners: Indices, bags: Indices) -> tuple[Indices, Indices]:
+    """Of slides or readings with these rising `owners`: those of `bags`, and for each its bag's place in `bags`."""
+    members, offsets = select_rows(np.searchsorted(owners, np.arange(bags.max(initial=-1) + 2)), bags)
+    return members, np.repeat(np.arange(len(bags)), np.diff(offsets))
 
 
 def bag_offsets(slide_offsets: Indices, slide_bags: ArrayLike) -> Indices:
@@ -53,7 +53,7 @@ def bag_offsets(slide_offsets: Indices, slide_bags: ArrayLike) -> Indices:
     return np.append(slide_offsets[:-1][steps == 1], slide_offsets[-1])
 
 
-def convert_slides(ids: ArrayLike, offsets: ArrayLike, bags: ArrayLike, of_bags: Indices) -> Slides:
+def convert_slides(of_bags: Indices, ids: ArrayLike, offsets: ArrayLike, bags: ArrayLike) -> Slides:
     """Check a bag file's arrays against the offsets `of_bags`."""
     try:
         bounds = convert_offsets(offsets, int(of_bags[-1]))

@@ -62,11 +62,11 @@ def check_distinct_names(names: Iterable[str], what: str) -> None:
     """Two spellings of one name would silently be two classes, or two patients."""
     seen: dict[str, str] = {}
     for name in sorted(names):
-        squeezed = fold(name).replace(" ", "")
-        if (other := seen.setdefault(squeezed, name)) != name:
+        if (other := seen.get(squeezed := fold(name).replace(" ", ""))) is not None:
             raise InputError(
-                f"{what} {other!r} and {name!r} differ only in case or spaces, or by .0: spell them alike"
+                f"{what} {other!r} and {name!r} are the same, or differ only in case, spaces or .0"
             )
+        seen[squeezed] = name
 
 
 def quoted(names: Iterable[str], most: int | None = 10) -> str:

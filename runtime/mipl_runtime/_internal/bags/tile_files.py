@@ -1,37 +1,48 @@
 """Where a slide's tiles lie and how large they are, from its feature file or from one that lies beside that."""
 
 import math
-import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.format import open_memmap
 
-from mipl_runtime._internal.bags.feature_file import (
-    FeatureFile,
-    blaming_damage,
-    map_npy,
-    open_features,
-    open_hdf5,
-)
+from mipl_runtime._internal.bags.array_files import blaming_damage, open_hdf5, open_npz
+from mipl_runtime._internal.bags.feature_file import FeatureFile, open_features
 from mipl_runtime._internal.bags.slides import Tiles
 from mipl_runtime._internal.base import InputError, naming
 
-_HDF5 = (".h5", ".hdf5")
 _STAMP_1_STRIDE, _STAMP_1_MICRONS = 224, 256.0
 MICRONS_AT_1X = 10  # a pixel's side by convention: 0.5 micrometres at 20x
+
+# Where tools keep a slide's coords, from the folder above its feature file.
+_TRIDENT = "patches/{name}_patches.h5"  # when it saves features as .pt
+_SLIDEFLOW = ("{folder}/{name}.index.npz", "{folder}/{name}.index.npy")  # these are the tiles' centres
+_COMPANIONS = (
+    "coords/{name}.npy",
+    *_SLIDEFLOW,
+    "h5_files/{name}.h5",
+    _TRIDENT,
+)  # torchmil's first, then CLAM's
+_CLAM_PATCHES = "patches/{name}.h5"  # only this has attributes, and not CLAM's feature files
 
 
 def read_tiles(path: Path, count: int) -> Tiles | None:
     """For the `count` instances in the feature file `path`."""
     with open_features(path) as file:
         tiles = None if file.coords is None else _as_tiles(file.coords, count)
-    for other in _companions(path):
+    for place in _COMPANIONS:
         if tiles is None:
-            with naming(other.name), blaming_damage(other):
-                tiles = _from_companion(other, count)
-    if tiles is not None and tiles.unit is None and (size := _clam_size_beside(path)):
-        return tiles._replace(size=size, unit="px")
+            with _coords_beside(path, place) as coords:
+                tiles = None if coords is None else _as_tiles(coords, count)
+            if tiles and place in _SLIDEFLOW:
+                return tiles._replace(unit="px", centred=True)
+    if tiles and tiles.unit is None and path.absolute().parent.name in ("h5_files", "pt_files"):
+        with _coords_beside(path, _CLAM_PATCHES) as coords:
+            if coords is not None and (size := _level_0_size(coords.attrs)):
+                return tiles._replace(size=size, unit="px")
     return tiles
 
 
@@ -42,52 +53,23 @@ def read_tile_microns(path: Path, file: FeatureFile) -> float | None:
     """
     if hasattr(file.coords, "attrs"):
         return _declared_microns(file.coords)
-    if not (patches := _trident_patches(path)).is_file():
-        return None
-    with naming(patches.name), blaming_damage(patches), open_hdf5(patches) as other:
-        return _declared_microns(other["coords"]) if "coords" in other else None
+    with _coords_beside(path, _TRIDENT) as coords:
+        return None if coords is None else _declared_microns(coords)
 
 
-def _companions(path: Path) -> list[Path]:
-    folder, name = path.absolute().parent, path.stem
-    places = [
-        folder.parent / "coords" / f"{name}.npy",  # torchmil
-        folder / f"{name}.index.npz",  # slideflow
-        folder / f"{name}.index.npy",
-        folder.parent / "h5_files" / f"{name}.h5",  # CLAM, beside pt_files
-        _trident_patches(path),
-    ]
-    return [place for place in places if place.is_file()]
-
-
-def _trident_patches(path: Path) -> Path:
-    """Where TRIDENT keeps the coords when it saves features as .pt."""
-    return path.absolute().parent.parent / "patches" / f"{path.stem}_patches.h5"
-
-
-def _clam_size_beside(path: Path) -> float | None:
-    """CLAM's feature files have no attributes. Only the file that it cut the tiles from has them."""
-    patches = path.absolute().parent.parent / "patches" / f"{path.stem}.h5"
-    if path.absolute().parent.name not in ("h5_files", "pt_files") or not patches.is_file():
-        return None
-    with naming(f"patches/{patches.name}"), blaming_damage(patches), open_hdf5(patches) as file:
-        return _level_0_size(file["coords"].attrs) if "coords" in file else None
-
-
-def _from_companion(path: Path, count: int) -> Tiles | None:
-    if path.suffix in _HDF5:
-        with open_hdf5(path) as file:
-            return _as_tiles(file["coords"], count) if "coords" in file else None
-    if path.suffix == ".npy":
-        tiles = _as_tiles(map_npy(path), count)
-    else:
-        with zipfile.ZipFile(path) as archive:
-            if archive.getinfo("arr_0.npy").file_size > 32 * count + 4096:
-                raise InputError(f"has too many coords for {count} instances")
-        with np.load(path) as arrays:
-            tiles = _as_tiles(arrays["arr_0"], count)
-    # Slideflow locates a tile by its centre.
-    return tiles._replace(unit="px", centred=True) if path.stem.endswith(".index") else tiles
+@contextmanager
+def _coords_beside(path: Path, place: str) -> Iterator[Any]:
+    """Still unread, or None."""
+    folder = path.absolute().parent
+    other = folder.parent / place.format(folder=folder.name, name=path.stem)
+    with naming(f"{other.parent.name}/{other.name}"), blaming_damage(other.suffix):
+        if not other.is_file():
+            yield None
+        elif other.suffix == ".npy":
+            yield open_memmap(other, mode="r")
+        else:
+            with (open_npz if other.suffix == ".npz" else open_hdf5)(other) as arrays:
+                yield arrays.get("arr_0", arrays.get("coords"))
 
 
 def _as_tiles(coords: Any, count: int) -> Tiles:

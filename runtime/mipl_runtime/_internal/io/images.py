@@ -1,7 +1,6 @@
 """Images in, a bag for each out. The generators are imported on use: most runs read bag files."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,43 +10,32 @@ import numpy as np
 from mipl_runtime._internal.bags import Bags, Skipped
 from mipl_runtime._internal.base import InputError, StrPath, needing, offsets_from_sizes
 from mipl_runtime._internal.imaging import PICTURE_SUFFIXES, SLIDE_SUFFIXES, TIFF_SUFFIXES
-from mipl_runtime._internal.io.layouts import holds_features, walk
+from mipl_runtime._internal.io.layouts import walk
 from mipl_runtime._internal.io.screening import no_bags
+from mipl_runtime._internal.sheets import warn_of
 
 if TYPE_CHECKING:
     from mipl_runtime._internal.imaging import Generator, OpenEncoder
 
-_SUFFIXES = {*PICTURE_SUFFIXES, *TIFF_SUFFIXES}
+IMAGES = (*PICTURE_SUFFIXES, *TIFF_SUFFIXES)
 # Pictures all the same, so leaving them out deserves a word.
-_UNREAD_SUFFIXES = {".heic", ".heif", ".avif", ".jxl", ".dng", ".psd", *SLIDE_SUFFIXES}
+UNREAD_IMAGES = (".heic", ".heif", ".avif", ".jxl", ".dng", ".psd", *SLIDE_SUFFIXES)
 
 
-def holds_images(path: Path) -> bool:
-    """A folder with feature files in it is a cohort, whatever pictures lie beside them."""
-    if path.is_dir():
-        pictures = _SUFFIXES | _UNREAD_SUFFIXES
-        return not holds_features(path) and any(file.suffix.lower() in pictures for file in walk(path, []))
-    return path.suffix.lower() in _SUFFIXES
-
-
-def find_images(folder: Path) -> list[str]:
-    """The images at any depth, as sorted paths from `folder` with forward slashes. Hidden files are skipped."""
-    files = sorted(file.relative_to(folder).as_posix() for file in walk(folder))
-    names = [name for name in files if Path(name).suffix.lower() in _SUFFIXES]
-    unread = [name for name in files if Path(name).suffix.lower() in _UNREAD_SUFFIXES]
+def find_images(folder: Path, files: Iterable[Path] = ()) -> list[str]:
+    """The images among a folder's `files`, by default all, as sorted paths from it with forward slashes."""
+    found = sorted(file.relative_to(folder).as_posix() for file in files or walk(folder))
+    names = [name for name in found if name.lower().endswith(IMAGES)]
+    unread = [name for name in found if name.lower().endswith(UNREAD_IMAGES)]
     slides = [name for name in unread if name.lower().endswith(SLIDE_SUFFIXES)]
     if slides and not names:
         raise InputError(
             f"{folder}: holds whole slides, such as {slides[0]}: run `mipl-data extract` on them"
         )
-    if unread:
-        remedy = "run `mipl-data extract` on whole slides" if slides else "save them as PNG, JPEG or TIFF"
-        warnings.warn(
-            f"{folder}: left out {len(unread):,} in formats that are not read, such as {unread[0]}: {remedy}",
-            stacklevel=1,
-        )
+    remedy = "run `mipl-data extract` on whole slides" if slides else "save them as PNG, JPEG or TIFF"
+    warn_of(folder, "files that are left out, since their formats are not read", unread, remedy)
     if not names:
-        raise InputError(f"{folder}: holds no images ({', '.join(sorted(_SUFFIXES))})")
+        raise InputError(f"{folder}: holds no images ({', '.join(sorted(IMAGES))})")
     return names
 
 
@@ -68,20 +56,16 @@ def read_images(
     `skip_bad`, images that cannot be read go into `skipped` instead of raising. With a `Classifier`'s
     `encoder`, a timm generator runs the network that was exported with the model, and needs no torch.
     """
-    folder, names = locate_images(Path(path), names)
-    bags = generate_bags(folder, names, generator, jobs, device, skip_bad, encoder)
+    if not (folder := Path(path)).is_dir():
+        folder, names = folder.parent, [folder.name]
+    elif names is None:
+        names = find_images(folder)
+    elif len(names) == 0:
+        raise InputError(f"{path}: no images were chosen")
+    bags = generate_bags(folder, list(names), generator, jobs, device, skip_bad, encoder)
     if not bags:
         raise InputError(bags.skipped[0].reason)
     return bags
-
-
-def locate_images(path: Path, names: Sequence[str] | None = None) -> tuple[Path, list[str]]:
-    """A folder, and paths from it."""
-    if not path.is_dir():
-        return path.parent, [path.name]
-    if names is not None and len(names) == 0:
-        raise InputError(f"{path}: no images were chosen")
-    return path, find_images(path) if names is None else list(names)
 
 
 def generate_bags(
@@ -108,21 +92,12 @@ def generate_bags(
         from mipl_runtime._internal.imaging import generate_from_images
 
         made, settings = generate_from_images(paths, settings, jobs, device, skip_bad, encoder)
-    skipped = tuple(
-        Skipped(index, names[index], str(bag))
-        for index, bag in enumerate(made)
-        if isinstance(bag, InputError)
-    )
+    faults = [(index, bag) for index, bag in enumerate(made) if isinstance(bag, InputError)]
+    skipped = tuple(Skipped(index, names[index], str(error)) for index, error in faults)
     valid = [(name, *bag) for name, bag in zip(names, made, strict=True) if not isinstance(bag, InputError)]
     if not valid:
         return no_bags(skipped)
     ids, instances, coords = zip(*valid, strict=True)
-    offsets = offsets_from_sizes([len(bag) for bag in instances])
-    bags = Bags.from_arrays(
-        np.concatenate(instances),
-        offsets,
-        ids=ids,
-        coords=np.concatenate(coords),
-        generator=settings.to_json(),
-    )
+    packed = np.concatenate(instances), offsets_from_sizes([len(bag) for bag in instances])
+    bags = Bags.from_arrays(*packed, ids=ids, coords=np.concatenate(coords), generator=settings.to_json())
     return replace(bags, skipped=skipped)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mipl_runtime._internal import diagnostics, sheets  # these load each name on first use
 from mipl_runtime._internal.bags import Bags, ModelClasses, check_each_bag, naming_bags
 from mipl_runtime._internal.base import InputError, StrPath, naming, open_file
 from mipl_runtime._internal.io.folder import read_feature_files
@@ -15,15 +16,7 @@ from mipl_runtime._internal.io.mat import read_mat
 from mipl_runtime._internal.io.npz import read_npz
 from mipl_runtime._internal.io.opening import TABLES, Input, Kind, open_input
 from mipl_runtime._internal.io.screening import Found, Problems, screen
-from mipl_runtime._internal.sheets import (
-    WORKBOOKS,
-    PublishedSplit,
-    ReadOptions,
-    Sheet,
-    file_and_worksheet,
-    label_bags,
-    require_column,
-)
+from mipl_runtime._internal.sheets import PublishedSplit, ReadOptions, Sheet
 
 
 def read_bags(
@@ -51,23 +44,12 @@ def read_bags(
     that order. With `skip_bad`, bags that cannot be used go into `skipped` instead of raising. The other
     keywords are the commands' options of the same names.
     """
-    sheets = [labels] if isinstance(labels, str | os.PathLike) else labels or ()
-    read_options = ReadOptions(
-        labels=[Path(sheet) for sheet in sheets],
-        id_column=id_column,
-        label_column=_listed(label_column),
-        truth_column=truth_column,
-        reader_column=reader_column,
-        group_column=group_column,
-        site_column=site_column,
-        class_map=None if class_map is None else Path(class_map),
-        bag_by=bag_by,
-        bag_column=bag_column,
-        exclude=_listed(exclude),
-        alias=_listed(alias),
-        skip_bad=skip_bad,
-    )
-    return read_source(Path(path), read_options, classes)
+    keywords = {name: given for name, given in locals().items() if name not in ("path", "classes")}
+    for name in ("labels", "label_column", "exclude", "alias"):
+        given = keywords[name]
+        keywords[name] = list(filter(None, [given] if isinstance(given, str | os.PathLike) else given or ()))
+    keywords |= {"labels": list(map(Path, keywords["labels"])), "class_map": class_map and Path(class_map)}
+    return read_source(Path(path), ReadOptions(**keywords), classes)
 
 
 def read_source(path: Path, options: ReadOptions, classes: Sequence[str] | None = None) -> Bags:
@@ -78,21 +60,18 @@ def read_source(path: Path, options: ReadOptions, classes: Sequence[str] | None 
 
 def read_with_sides(path: Path, options: ReadOptions, split: PublishedSplit) -> tuple[Bags, list[str]]:
     """As `read_bags`, with each bag's side: train, validation, test, a fold's name, or nothing."""
-    from mipl_runtime._internal.sheets import sides_of
-
-    found, sheets = find_bags(open_input(path, options), options, None, split)
+    found, said = find_bags(open_input(path, options), options, None, split)
     bags = accept_bags(str(path), *found, classes=None, skip_bad=options.skip_bad)
-    return bags, sides_of(bags, sheets)
+    return bags, sheets.sides_of(bags, said)
 
 
 def is_sheet(path: Path, options: ReadOptions, data: Path) -> bool:
     """Whether a second file that is given beside `data` lists some of its bags, or holds bags of its own."""
-    suffix = file_and_worksheet(path)[0].suffix.lower()
+    suffix = sheets.file_and_worksheet(path)[0].suffix.lower()
     if suffix not in TABLES or path.is_dir() or not options.bag_column:
-        return suffix in (*WORKBOOKS, *TABLES) and not path.is_dir()
-    from mipl_runtime._internal.io.long_table import lacks_features
-
-    return lacks_features(path, next(iter(open_input(data, options).files.values())), options.bag_column)
+        return suffix in (*sheets.WORKBOOKS, *TABLES) and not path.is_dir()
+    table = next(iter(open_input(data, options).files.values()))
+    return sheets.lacks_features(path, table, options.bag_column)
 
 
 def find_bags(
@@ -102,39 +81,36 @@ def find_bags(
     if source.kind is Kind.TABLES:
         from mipl_runtime._internal.io.long_table import read_tables
 
-        (bags, problems), sheets = read_tables(source.name, source.files, options, classes, split)
+        (bags, problems), said = read_tables(source.name, source.files, options, classes, split)
     else:
         with naming(source.name):
             options.check_has_sheet(split)
             bags, problems = _read_arrays(source)
             if options.exclude and (columns := bags.columns):  # a bag file that was made from a table
-                excluded = {require_column(columns, name) for name in options.exclude}
+                excluded = {sheets.require_column(columns, name) for name in options.exclude}
                 bags = bags.with_columns([name for name in columns if name not in excluded])
             else:
                 bags = bags.without_columns(options.exclude)
-        sheets = []
-        if options.labels or (split and split.sheet):
-            from mipl_runtime._internal.sheets import read_sheet
+        has_sheet = options.labels or (split and split.sheet)
+        said = (
+            [sheets.read_sheet(options, bags.ids.tolist(), classes, split=split, own=bags)]
+            if has_sheet
+            else []
+        )
 
-            sheets.append(read_sheet(options, bags.ids.tolist(), classes, split=split, own=bags))
-
-    with nullcontext() if sheets else naming(source.name):  # a sheet's errors name the sheet
-        bags = label_bags(bags, sheets, options.bag_by)
+    with nullcontext() if said else naming(source.name):  # a sheet's errors name the sheet
+        bags = sheets.label_bags(bags, said, options.bag_by)
     with naming(source.name):
         for slide in (bags.slides or bags).ids.tolist() if problems and not options.skip_bad else ():
             if slide in problems:
                 raise InputError(f"bag {slide!r} {problems[slide]}")
         if options.alias:
-            from mipl_runtime._internal.diagnostics import with_aliases
-
-            bags = with_aliases(bags, options.alias)
+            bags = diagnostics.with_aliases(bags, options.alias)
         if isinstance(classes, ModelClasses):  # first, since the columns that it drops need not pass checks
             bags = classes.adapt(bags)
         if source.kind is Kind.TABLES and classes is None:  # a model takes the columns that it was trained on
-            from mipl_runtime._internal.diagnostics import check_table_features
-
-            check_table_features(bags)
-    return (bags, problems), sheets
+            diagnostics.check_table_features(bags)
+    return (bags, problems), said
 
 
 def accept_bags(
@@ -162,9 +138,10 @@ def _read_arrays(source: Input) -> Found:
         )
     if source.folder:
         raise InputError(f"holds {len(paths):,} bag files, such as {paths[0].name}: name one")
-    with open_file(paths[0]) as file:
-        return read_npz(file) if paths[0].suffix.lower() == ".npz" else read_mat(file)
-
-
-def _listed(names: str | Sequence[str] | None) -> list[str]:
-    return list(filter(None, [names] if isinstance(names, str) else names or ()))
+    try:
+        if paths[0].suffix.lower() == ".npz":
+            return read_npz(paths[0])
+        with open_file(paths[0]) as file:
+            return read_mat(file)
+    except MemoryError:
+        raise InputError("its arrays do not fit in memory") from None

@@ -1,9 +1,9 @@
-"""Which files in a folder are its bags, in the layouts that the usual tools write."""
+"""Which of a folder's files are its bags, in the layouts that the usual tools write."""
 
 import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from mipl_runtime._internal.bags import is_feature_file, open_features
@@ -11,19 +11,12 @@ from mipl_runtime._internal.base import InputError
 from mipl_runtime._internal.io.screening import reason
 from mipl_runtime._internal.sheets import warn_of
 
-BAG_FILES = (".npz", ".mat")
-
-_USUAL_PLACES = (
-    ".",
-    "h5_files",
-    "pt_files",
-    "features",
-)  # CLAM's two, of which the first has coords; torchmil's
-_TOOL_FOLDER = re.compile(r"feat(ure)?s([_-].*)?|h5_files|pt_files")
+_USUAL_PLACES = (".", "h5_files", "pt_files", "features")  # CLAM's, of which the first has coords; torchmil's
+TOOL_FOLDER = re.compile(r"feat(ure)?s([_-].*)?|h5_files|pt_files")
 _BESIDE_FEATURES = re.compile(
     r"coords|patches|masks|adj|(inst_|patch_)?labels|slide_(features_.*|embeddings|latents)|coordinates"
 )
-_TIATOOLBOX = re.compile(r"\.features\.0$")  # beside NAME.position.npy
+_COORDS_OF = {".index.npy": ".pt", ".position.npy": ".features.0.npy"}  # slideflow's and TIAToolbox's endings
 _STRAY_FOLDERS = {"__MACOSX", "@eaDir", "lost+found"}
 
 
@@ -47,100 +40,47 @@ def walk(folder: Path, unreadable: list[str] | None = None, parents: Collection[
             yield from walk(path, unreadable, {*parents, real}) if entry.is_dir() else [path]
 
 
-def list_feature_files(folder: Path) -> list[Path]:
-    """Those in the folder itself, or else in the first of the usual places within it that has any."""
-    for place in _USUAL_PLACES:
-        if files := sorted(filter(_is_feature_file, (folder / place).glob("[!.]*"))):
-            return files
-    return []
-
-
-def holds_features(folder: Path) -> bool:
-    """Near its top, or at any depth in a folder that is named for them."""
-    if any(map(list_feature_files, (folder, *folder.glob("[!.]*/")))):
-        return True
-    return any(
-        _is_feature_file(file) and _TOOL_FOLDER.fullmatch(file.parent.name) for file in walk(folder, [])
+def holds_features(path: Path) -> bool:
+    return is_feature_file(path) and not any(
+        path.name.endswith(ending) and path.with_name(path.name.removesuffix(ending) + features).exists()
+        for ending, features in _COORDS_OF.items()
     )
 
 
-def list_bag_files(folder: Path) -> list[Path]:
-    """Those in a folder, unless it is a cohort: some keep each slide's coordinates in an .npz beside it."""
-    if not folder.is_dir() or list_feature_files(folder):
-        return []
-    files = sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in BAG_FILES)
-    if files:
-        inner = [file for file in walk(folder, []) if file.parent != folder and file.parent.name != "index"]
-        bags = [file for file in inner if file.suffix.lower() in BAG_FILES or _is_feature_file(file)]
-        warn_of(
-            folder,
-            "files in its sub-folders that are left out",
-            _relative(bags, folder),
-            "list them to use them",
-        )
-    return files
+def in_usual_place(folder: Path, files: Sequence[Path]) -> list[Path]:
+    """Those in the folder itself, or else in the first of the usual places within it that has any."""
+    places = (folder / place for place in _USUAL_PLACES)
+    return next(filter(None, ([file for file in files if file.parent == place] for place in places)), [])
 
 
-def find_feature_files(folder: Path) -> dict[str, Path]:
-    """At any depth, by id: the file's name without its extension, or its path from `folder` if names repeat."""
-    files = _without_companions(folder, sorted(filter(_is_feature_file, walk(folder))))
-    if usual := list_feature_files(folder):
-        fitting = _like_these(usual, sorted(set(files) - set(usual)), folder)
-        files = sorted([*usual, *fitting])
-    return {_TIATOOLBOX.sub("", name): file for name, file in by_id(folder, files).items()}
-
-
-def by_name(files: Sequence[Path]) -> dict[str, Path]:
-    name, count = Counter(path.stem for path in files).most_common(1)[0]
-    if count > 1:
-        raise InputError(
-            f"has more than one file for bag {name!r}: a bag's id is its file's name, so keep one of them"
-        )
-    return {path.stem: path for path in files}
-
-
-def _is_feature_file(path: Path) -> bool:
-    """Slideflow and TIAToolbox keep a slide's coordinates beside its features."""
-    for ending, features in ((".index.npy", ".pt"), (".position.npy", ".features.0.npy")):
-        if path.name.endswith(ending) and path.with_name(path.name.removesuffix(ending) + features).exists():
-            return False
-    return is_feature_file(path)
-
-
-def _without_companions(folder: Path, files: list[Path]) -> list[Path]:
-    """Tools keep a slide's coordinates, its labels and a second copy of its features under its name."""
+def find_cohort(folder: Path, files: Sequence[Path]) -> dict[str, Path]:
+    """By id, without the coordinates, labels and second copies that tools keep under each slide's name."""
     present = {(file.parent, file.stem) for file in files}
     files = [
         file
         for file in files
         if file.parent.name != "pt_files" or (file.parent.with_name("h5_files"), file.stem) not in present
     ]
-    beside = {
-        file for file in files if file.parent != folder and _BESIDE_FEATURES.fullmatch(file.parent.name)
-    }
-    if len(beside) == len(files):
-        return files
-    names = {file.stem for file in files if file not in beside}
-    lone = [file for file in beside if file.stem.removesuffix("_patches") not in names]
-    warn_of(folder, "files that are left out, since their slides have no features", _relative(lone, folder))
-    return [file for file in files if file not in beside]
+    own = [
+        file for file in files if file.parent == folder or not _BESIDE_FEATURES.fullmatch(file.parent.name)
+    ]
+    if own:
+        names = {file.stem for file in own}
+        lone = (file for file in files if not {file.stem, file.stem.removesuffix("_patches")} & names)
+        warn_left_out(folder, lone, "their slides have no features")
+        files = own
+    # Beside a cohort in the usual place, other folders may hold more slides, or anything else.
+    if (usual := in_usual_place(folder, files)) and (others := set(files) - set(usual)):
+        names, width = {file.stem for file in usual}, next(filter(None, map(_width, usual)), None)
+        unfit = {file for file in others if file.stem in names or _width(file) != width}
+        warn_left_out(folder, unfit, f"a bag has their name, or they are not instances of {width} features")
+        files = [file for file in files if file not in unfit]
+    return {name.removesuffix(".features.0"): file for name, file in by_id(folder, files).items()}
 
 
-def _like_these(usual: list[Path], others: list[Path], folder: Path) -> list[Path]:
-    """Beside a cohort in the usual place, other folders may hold more slides, or anything else."""
-    names = {file.stem for file in usual}
-    namesakes = [file for file in others if file.stem in names]
-    warn_of(folder, "files that are left out, since a bag has their name", _relative(namesakes, folder))
-    if not (others := [file for file in others if file.stem not in names]):
-        return []
-    width = next(filter(None, map(_width, usual)), None)
-    unlike = {file for file in others if _width(file) != width}
-    warn_of(
-        folder,
-        f"files that are left out, since they are not instances of {width} features",
-        _relative(unlike, folder),
-    )
-    return [file for file in others if file not in unlike]
+def warn_left_out(folder: Path, files: Iterable[Path], why: str) -> None:
+    names = sorted(file.relative_to(folder).as_posix() for file in files)
+    warn_of(folder, f"files that are left out, since {why}", names)
 
 
 def _width(path: Path) -> int | None:
@@ -148,31 +88,30 @@ def _width(path: Path) -> int | None:
         with open_features(path) as file:
             return file.shape()[1]
     except InputError as error:
-        reason(error)
+        reason(error)  # raises if a library is missing
         return None
 
 
-def by_id(folder: Path, files: list[Path]) -> dict[str, Path]:
-    places: dict[str, list[Path]] = defaultdict(list)
-    for file in files:
-        places[file.stem].append(file.parent)
-    repeated = [name for name, parents in places.items() if parents[1:]]
-    if not repeated:
-        return {file.stem: file for file in files}
-    for name in repeated:
-        parents = places[name]
-        if len(set(parents)) < len(parents):
-            by_name([file for file in files if file.stem == name])
-        if any(_TOOL_FOLDER.fullmatch(parent.name) for parent in parents):
-            choices = sorted(map(str, parents))
-            raise InputError(f"has features for {name!r} in several folders: give one of {choices[:8]}")
-    if len(places) == 1:  # a folder for each slide, such as slide-1/features.h5
-        return {file.parent.relative_to(folder).as_posix(): file for file in files}
-    return {
-        file.relative_to(folder).with_suffix("").as_posix() if places[file.stem][1:] else file.stem: file
-        for file in files
-    }
+def by_name(files: Sequence[Path], names: Sequence[str] = ()) -> dict[str, Path]:
+    """By default, a file's name without its extension."""
+    names = names or [file.stem for file in files]
+    if twins := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"has more than one file named {twins[0]!r}, which is a bag's id: keep one of them")
+    return dict(zip(names, files, strict=True))
 
 
-def _relative(files: Collection[Path], folder: Path) -> list[str]:
-    return sorted(file.relative_to(folder).as_posix() for file in files)
+def by_id(folder: Path, files: Sequence[Path]) -> dict[str, Path]:
+    """A file's name; or where names repeat, its path from `folder`; or if all have one name, its folder."""
+    counts = Counter(file.stem for file in files)
+    twins = [file for file in files if counts[file.stem] > 1]
+    choices = sorted({str(file.parent) for file in twins})
+    if choices[1:] and (
+        twin := next((file for file in twins if TOOL_FOLDER.fullmatch(file.parent.name)), None)
+    ):
+        raise InputError(f"has features for {twin.stem!r} in several folders: give one of {choices[:8]}")
+
+    def name(file: Path) -> str:
+        inner = file.parent if len(counts) == 1 and choices[1:] else file.with_suffix("")
+        return inner.relative_to(folder).as_posix() if counts[file.stem] > 1 else file.stem
+
+    return by_name(files, list(map(name, files)))

@@ -7,27 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from mipl_runtime._internal.bags import Bags, SheetSchema, assemble, fold, plain, quoted
-from mipl_runtime._internal.base import InputError, naming, offsets_from_sizes, open_file
+from mipl_runtime._internal import sheets
+from mipl_runtime._internal.bags import Bags, SheetSchema, assemble, fold, plain, quoted, steady_columns
+from mipl_runtime._internal.base import InputError, naming, offsets_from_sizes
 from mipl_runtime._internal.io.screening import Found, Problems, reason
 from mipl_runtime._internal.io.table_file import ShardError, TablePart, read_table_part
-from mipl_runtime._internal.sheets import (
-    GROUP,
-    ID,
-    PublishedSplit,
-    ReadOptions,
-    Sheet,
-    SheetRows,
-    find_header,
-    gives_labels,
-    interpret,
-    is_called,
-    parsing,
-    read_class_map,
-    read_sheet,
-    read_text,
-    text_format,
-)
+from mipl_runtime._internal.sheets import PublishedSplit, ReadOptions, Sheet, SheetRows
 
 
 def read_tables(
@@ -46,51 +31,30 @@ def read_tables(
             raise InputError(f"has no column named {absent[0]}")
         if not options.labels and options.id_column and not (split and split.sheet):
             raise InputError("--id-column goes with --labels: a table's bags are named by --bag-column")
-    ids, sheets = bags.ids.tolist(), []
+    ids, said = bags.ids.tolist(), []
+    own = [
+        *(column for column, found in spellings.items() if found),
+        *filter(sheets.gives_labels, rows.columns),
+    ]
     if options.labels or (split and split.sheet):
-        own = [*(column for column, found in spellings.items() if found), *filter(gives_labels, rows.columns)]
-        sheets.append(read_sheet(options, ids, classes, split=split, elsewhere=own))
+        said.append(sheets.read_sheet(options, ids, classes, split=split, elsewhere=own))
 
     given = replace(given.renamed(spellings), sheet=name, id=None)
-    labels = [
-        column for column in rows.columns if gives_labels(column) or column in (*given.labels, given.truth)
-    ]
-    known = {
-        part
-        for column in labels
-        for cell in set(rows.columns[column])
-        for part in cell.replace("|", ";").split(";")
-    }
-    known |= {*(classes or ()), *(named for sheet in sheets for named in sheet.classes())}
-    known |= set(read_class_map(options.class_map).meanings if options.class_map else ())
+    labels = {*filter(sheets.gives_labels, rows.columns), *given.labels, given.truth} & rows.columns.keys()
+    cells = {cell for column in labels for cell in rows.columns[column]}
+    known = {part for cell in cells for part in cell.replace("|", ";").split(";")}
+    known |= {*(classes or ()), *(named for sheet in said for named in sheet.classes())}
+    known |= set(sheets.read_class_map(options.class_map).meanings if options.class_map else ())
     bags, flags = _without_flags(bags, set(map(fold, known)) - {""})
-    if not any(sheet.gives_candidates for sheet in sheets):
-        rows.columns |= {column: [cells[bag] for bag in rows.bags] for column, cells in flags.items()}
+    if not any(sheet.gives_candidates for sheet in said):
+        rows.columns |= {column: [ticks[bag] for bag in rows.bags] for column, ticks in flags.items()}
     schema = SheetSchema(name, first.about.header_row, first.key or None)
     rows.sheets = [(schema, {column: column for column in rows.columns})]
     if rows.columns.keys() - {first.key} or given.columns():
-        sheets.insert(0, interpret(rows, given, ids, options, classes))
+        said.insert(0, sheets.interpret(rows, given, ids, options, classes))
     elif first.key:
         bags = replace(bags, schemas=(schema,))
-    return (bags, problems), sheets
-
-
-def lacks_features(path: Path, other: Path, key: str) -> bool:
-    """Whether a table is narrower than an `other`, and has none of its features. `key` names the bags."""
-    own, theirs = (_header(table, key) for table in (path, other))
-    shared = own & theirs - {plain(key), ""}
-    return len(own) < len(theirs) and all(gives_labels(name) or is_called(name, ID, GROUP) for name in shared)
-
-
-def _header(path: Path, key: str) -> set[str]:
-    open_file(path).close()
-    with naming(path), parsing():
-        if path.suffix.lower() == ".parquet":
-            from pyarrow.parquet import read_schema
-
-            return set(map(plain, read_schema(path).names))
-        grid = read_text(path, text_format(path), only_top=True)
-    return set(map(plain, grid[find_header(grid, [key])]))
+    return (bags, problems), said
 
 
 def _read_parts(
@@ -120,9 +84,8 @@ def _read_parts(
             continue
         columns = [position[plain(name)] for name in first.names]
         features.append(part.features if part.names == first.names else part.features[:, columns])
-        members.append(
-            np.array([numbers.setdefault(bag, len(numbers)) for bag in part.ids], np.int64)[part.members]
-        )
+        places = np.array([numbers.setdefault(bag, len(numbers)) for bag in part.ids], np.int64)
+        members.append(places[part.members])
         coords.append(part.coords)
         rows.add(part.about, list(enumerate(part.about.columns[part.key])), key=part.key)
     owners = np.concatenate(members)
@@ -143,13 +106,9 @@ def _without_flags(bags: Bags, classes: Collection[str]) -> tuple[Bags, dict[str
     """Columns of 0 and 1 that are classes would give the answer. Each is returned with its cell for each bag."""
     if bags.columns is None:
         return bags, {}
-    features, sizes = np.asarray(bags.instances), np.diff(bags.offsets)
-    firsts = np.nan_to_num(features[bags.offsets[:-1][sizes > 0]])
-    steady = {  # never changing within a bag
-        bags.columns[index]: firsts[:, index] == 1
-        for index in np.flatnonzero(np.isin(firsts, (0, 1)).all(axis=0))
-        if np.array_equal(np.nan_to_num(features[:, index]), np.repeat(firsts[:, index], sizes[sizes > 0]))
-    }
+    features, ids = np.asarray(bags.instances), bags.ids[np.diff(bags.offsets) > 0].tolist()
+    found = steady_columns(features, bags.offsets).items()
+    steady = {bags.columns[index]: values == 1 for index, values in found if np.isin(values, (0, 1)).all()}
     varying = [name for name, values in steady.items() if values.any() and not values.all()]
     # Pandas numbers the columns that have no names, and classes are often numbered too.
     are_classes = all(name in steady and name in classes for name in bags.columns if name.isdecimal())
@@ -158,9 +117,8 @@ def _without_flags(bags: Bags, classes: Collection[str]) -> tuple[Bags, dict[str
         for name in steady
         if fold(name) in classes and (not name.isdecimal() or (are_classes and name in varying))
     ]
-    if not classes and 1 < len(varying) < bags.width and len(firsts) < len(features):
+    if not classes and 1 < len(varying) < bags.width and len(ids) < len(features):
         flags = varying if np.any([steady[name] for name in varying], axis=0).all() else []
-    ids = bags.ids[sizes > 0].tolist()
     cells = {name: dict(zip(ids, map(str, steady[name].astype(int)), strict=True)) for name in flags}
     if len(flags) == bags.width:
         raise InputError("has no columns left for features")

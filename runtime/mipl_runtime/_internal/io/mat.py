@@ -4,14 +4,13 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from mipl_runtime._internal.bags import UNKNOWN, assemble
+from mipl_runtime._internal.bags import UNKNOWN, assemble, blaming_damage
 from mipl_runtime._internal.base import (
     MAX_CLASSES,
     Indices,
     InputError,
     as_integers,
     check_declared,
-    first_line,
     naming,
     needing,
 )
@@ -25,19 +24,12 @@ _LAYOUT = "a cell array `data` with a row of instances, candidate labels and tru
 def read_variables(file: BinaryIO, names: list[str]) -> dict[str, Any]:
     from scipy.io import loadmat  # slow to import, and most runs never need it
 
-    try:
+    with blaming_damage("MATLAB"):
         check_sizes(file)
-        # SciPy reads an open file, though its stubs admit only paths.
-        variables: dict[str, Any] = loadmat(cast(Any, file), variable_names=names)
-    except InputError:
-        raise
-    except NotImplementedError:
-        variables = _read_hdf5(file, names)
-    except MemoryError:
-        raise InputError("declares more data than fits in memory") from None
-    except Exception as error:  # SciPy's parser reports damage with a dozen unrelated types
-        raise InputError(f"is cut off, damaged or not a MATLAB file ({first_line(error)})") from None
-    return variables
+        try:  # SciPy reads an open file, though its stubs admit only paths
+            return dict(loadmat(cast(Any, file), variable_names=names))
+        except NotImplementedError:
+            return _read_hdf5(file, names)
 
 
 def read_mat(file: BinaryIO) -> Found:
@@ -70,9 +62,8 @@ def read_mat(file: BinaryIO) -> Found:
         flags[members] = True
     problems: Problems = {}
     packed = pack(ids, list(cells[:, 0]), problems)
-    return assemble(
-        *packed, ids=ids, candidates=candidates, labels=labels, classes=np.arange(1, class_count + 1)
-    ), problems
+    classes = np.arange(1, class_count + 1)
+    return assemble(*packed, ids=ids, candidates=candidates, labels=labels, classes=classes), problems
 
 
 def _read_hdf5(file: BinaryIO, names: list[str]) -> dict[str, Any]:
@@ -97,13 +88,8 @@ def _read_hdf5(file: BinaryIO, names: list[str]) -> dict[str, Any]:
                 array[index] = read(root[reference], nested=True)
         return array
 
-    try:
-        with h5py.File(file, "r") as root:
-            return {name: read(root[name], nested=False) for name in names if name in root}
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
-        raise InputError(f"is a cut-off or damaged MATLAB 7.3 file ({first_line(error)})") from None
+    with h5py.File(file, "r") as root:
+        return {name: read(root[name], nested=False) for name in names if name in root}
 
 
 def _class_numbers(cell: Any, name: str) -> Indices:

@@ -9,17 +9,11 @@ from typing import NamedTuple
 from mipl_runtime._internal.bags import is_feature_file
 from mipl_runtime._internal.base import InputError, naming, open_file
 from mipl_runtime._internal.imaging import SLIDE_SUFFIXES
-from mipl_runtime._internal.io.images import find_images, holds_images
-from mipl_runtime._internal.io.layouts import (
-    BAG_FILES,
-    by_id,
-    by_name,
-    find_feature_files,
-    list_bag_files,
-    walk,
-)
+from mipl_runtime._internal.io import layouts
+from mipl_runtime._internal.io.images import IMAGES, UNREAD_IMAGES, find_images
 from mipl_runtime._internal.sheets import ReadOptions
 
+_BAG_FILES = (".npz", ".mat")
 _FOLDER_TABLES = (".csv", ".tsv", ".parquet")
 TABLES = (*_FOLDER_TABLES, ".txt", ".gz", ".data", ".dat", ".tab")
 
@@ -82,12 +76,12 @@ def open_input(
             raise InputError(f"{file}: is missing or is a folder: give one folder, or any number of files")
     if not paths[1:]:
         open_file(path).close()
-    if all(map(holds_images, paths)):
+    if all(file.suffix.lower() in IMAGES for file in paths):
         return Input(name, Kind.IMAGES, {str(file) if paths[1:] else file.name: file for file in paths})
     with naming(name):
         if all(map(is_feature_file, paths)):
-            return Input(name, Kind.FEATURE_FILES, by_name(paths))
-        if paths[1:] or (suffix := path.suffix.lower()) in BAG_FILES:
+            return Input(name, Kind.FEATURE_FILES, layouts.by_name(paths))
+        if paths[1:] or (suffix := path.suffix.lower()) in _BAG_FILES:
             return Input(name, Kind.BAG_FILES, {str(file): file for file in paths})
         if suffix in _OTHER_FORMATS:
             raise InputError(_OTHER_FORMATS[suffix])
@@ -99,31 +93,45 @@ def open_input(
 
 
 def _may_be_slides(path: Path) -> bool:
-    return path.suffix.lower() in SLIDE_SUFFIXES or (holds_images(path) and not any(path.glob("*.npz")))
+    if not path.is_dir():
+        return path.suffix.lower() in (*SLIDE_SUFFIXES, *IMAGES)
+    return not any(path.glob("*.npz")) and _holds_pictures(path, list(layouts.walk(path, [])))
+
+
+def _holds_pictures(folder: Path, files: Sequence[Path]) -> bool:
+    """Feature files near its top, or in a folder that is named for them, make it a cohort with previews."""
+    return any(file.suffix.lower() in (*IMAGES, *UNREAD_IMAGES) for file in files) and not any(
+        folder in file.parents[:2] or layouts.TOOL_FOLDER.fullmatch(file.parent.name)
+        for file in filter(layouts.holds_features, files)
+    )
 
 
 def _open_folder(folder: Path, options: ReadOptions, takes_images: bool) -> Input:
-    name = str(folder)
-    listed = [] if options.bag_column else list_bag_files(folder)
-    images = find_images(folder) if (takes_images or not listed) and holds_images(folder) else []
-    if images and len(images) <= len(listed):
-        raise InputError("holds both bag files and pictures: list the files that you mean")
-    if listed and not images:
-        return Input(name, Kind.BAG_FILES, {str(file): file for file in listed}, folder)
-    if not (images and takes_images) and (files := find_feature_files(folder)):
-        return Input(name, Kind.FEATURE_FILES, files, folder)
-    if images:
+    name, files = str(folder), sorted(layouts.walk(folder), key=lambda file: file.parts)
+    features = list(filter(layouts.holds_features, files))
+    stored = [file for file in files if file.suffix.lower() in _BAG_FILES]
+    # Some cohorts keep each slide's coordinates in an .npz beside its features.
+    is_cohort = options.bag_column or layouts.in_usual_place(folder, features)
+    listed = [] if is_cohort else [file for file in stored if file.parent == folder]
+    if (takes_images or not (listed or features)) and _holds_pictures(folder, files):
+        if len(images := find_images(folder, files)) <= len(listed):
+            raise InputError("holds both bag files and pictures: list the files that you mean")
         return Input(name, Kind.IMAGES, {image: folder / image for image in images}, folder)
+    if listed:
+        inner = (file for file in {*stored, *features} - {*listed} if file.parent.name != "index")
+        layouts.warn_left_out(folder, inner, "they are in sub-folders, and were not listed")
+        return Input(name, Kind.BAG_FILES, {str(file): file for file in listed}, folder)
+    if features:
+        return Input(name, Kind.FEATURE_FILES, layouts.find_cohort(folder, features), folder)
     sheets = {file.resolve() for file in options.files()}
-    others = sorted(file for file in walk(folder) if file.resolve() not in sheets)
-    inner = (part for file in others for part in file.relative_to(folder).parts)
-    if store := next((part for part in (folder.name, *inner) if part.lower().endswith(".zarr")), None):
+    if not (others := [file for file in files if file.resolve() not in sheets]):
+        raise InputError("is empty")
+    parts = (part for file in others for part in file.relative_to(folder).parts)
+    if store := next((part for part in (folder.name, *parts) if part.lower().endswith(".zarr")), None):
         raise InputError(f"{store} {_OTHER_FORMATS['.zarr']}")
     if tables := [file for file in others if file.name.lower().removesuffix(".gz").endswith(_FOLDER_TABLES)]:
-        by_bag = {str(file): file for file in tables} if options.bag_column else by_id(folder, tables)
+        by_bag = {str(file): file for file in tables} if options.bag_column else layouts.by_id(folder, tables)
         return Input(name, Kind.TABLES, by_bag, folder)
-    if not others:
-        raise InputError("is empty")
     suffix, count = Counter(file.suffix.lower() for file in others).most_common(1)[0]
     remedy = f"each {_OTHER_FORMATS[suffix]}" if suffix in _OTHER_FORMATS else _AS_ARRAYS
     raise InputError(f"holds no .h5, .npy or .pt files: it has {count:,} {suffix} files: {remedy}")

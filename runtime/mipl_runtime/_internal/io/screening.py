@@ -54,10 +54,8 @@ def pack(ids: Sequence[str], cells: Sequence[Any], problems: Problems) -> tuple[
                 read[name] = convert_instances(as_numbers(cell, "instances", "[n, d]"))
         except InputError as error:
             problems[name] = f"cannot be read: {error}"
-    nothing = np.empty(
-        (0, common_width({name: bag.shape for name, bag in read.items()}, problems)), np.float32
-    )
-    parts = [nothing if name in problems else read[name] for name in ids]
+    width = common_width({name: bag.shape for name, bag in read.items()}, problems)
+    parts = [np.empty((0, width), np.float32) if name in problems else read[name] for name in ids]
     return np.concatenate(parts), offsets_from_sizes([len(part) for part in parts])
 
 
@@ -72,12 +70,7 @@ def screen(bags: Bags, problems: Problems) -> Bags:
     """The usable bags, with the others in `skipped`. It reads every instance once."""
     if bags.slides is None:
         return skip(bags, _faults(bags, problems))
-    return _screen_slides(bags, problems)
-
-
-def _screen_slides(bags: Bags, problems: Problems) -> Bags:
-    """A bad slide is skipped under its own id, just ahead of its bag, which goes on if it has others."""
-    assert bags.slides is not None
+    # A bad slide is skipped under its own id, just ahead of its bag, which goes on if it has others.
     slides, faults = bags.slides, _faults(by_slide(bags), problems)
     if not faults:
         return bags
@@ -95,11 +88,15 @@ def _screen_slides(bags: Bags, problems: Problems) -> Bags:
 
 def _faults(bags: Bags, problems: Problems) -> dict[int, str]:
     reasons: dict[int, str] = {}
-    budget = piece_rows(bags.width)
 
     def attempt(first: int, stop: int) -> None:
+        offsets = bags.offsets[first : stop + 1]
+        rows = bags.instances[offsets[0] : offsets[-1]]
+        candidates = None if bags.candidates is None else bags.candidates[first:stop]
         try:
-            _check_run(bags, first, stop)
+            check_each_bag(Bags(rows, offsets - offsets[0], bags.ids[first:stop], candidates))
+            for _ in in_pieces(rows):  # files are checked as they are read
+                pass
         except InputError as error:
             if stop - first == 1:
                 reasons[first] = problems.get(bags.ids[first]) or reason(error)
@@ -107,7 +104,7 @@ def _faults(bags: Bags, problems: Problems) -> dict[int, str]:
                 attempt(first, (first + stop) // 2)
                 attempt((first + stop) // 2, stop)
 
-    for chunk, _ in chunk_bags(bags.offsets, budget):
+    for chunk, _ in chunk_bags(bags.offsets, piece_rows(bags.width)):
         attempt(chunk.start, chunk.stop)
     return reasons
 
@@ -132,12 +129,3 @@ def no_bags(skipped: Sequence[Skipped]) -> Bags:
     return Bags(
         np.empty((0, 1), np.float32), np.zeros(1, np.int64), np.array([], np.str_), skipped=tuple(skipped)
     )
-
-
-def _check_run(bags: Bags, first: int, stop: int) -> None:
-    offsets = bags.offsets[first : stop + 1]
-    rows = bags.instances[offsets[0] : offsets[-1]]
-    candidates = None if bags.candidates is None else bags.candidates[first:stop]
-    check_each_bag(Bags(rows, offsets - offsets[0], bags.ids[first:stop], candidates))
-    for _ in in_pieces(rows):  # files are checked as they are read
-        pass

@@ -11,27 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mipl_runtime._internal import sheets
 from mipl_runtime._internal.bags import clean, fold, plain
 from mipl_runtime._internal.base import Floats, Indices, InputError, needing
-from mipl_runtime._internal.sheets import (
-    FLAGS,
-    GROUP,
-    ID,
-    READER,
-    SITE,
-    TOO_LARGE,
-    TextTable,
-    as_text,
-    find_column,
-    find_header,
-    gives_labels,
-    is_called,
-    open_text,
-    parsing,
-    read_text,
-    require_column,
-    text_format,
-)
+from mipl_runtime._internal.sheets import FLAGS, TextTable, find_column, is_called, parsing, require_column
 
 with needing("cohort"):
     import pandas
@@ -78,10 +61,9 @@ def read_table_part(
     path: Path, key: str | None, named: Sequence[str] = (), exclude: Sequence[str] = (), bag: str = ""
 ) -> TablePart:
     """With no column `key` of ids, the file is one `bag`. Any `named` columns that it has are no features."""
-    if path.suffix.lower() == ".parquet":
-        cells, header_row, has_names, decimal = _read_parquet(path)
-    else:
-        cells, header_row, has_names, decimal = _read_text(path, key, [*named, *exclude])
+    is_parquet = path.suffix.lower() == ".parquet"
+    frame = _read_parquet(path) if is_parquet else _read_text(path, key, [*named, *exclude])
+    cells, header_row, has_names, decimal = frame
     excluded = [require_column(cells.columns, given) for given in exclude]
     spellings = {given: find_column(cells.columns, given) for given in named}
     chosen = set(spellings.values())
@@ -94,7 +76,7 @@ def read_table_part(
     about = [
         name
         for name in cells.columns
-        if name not in excluded and (name in chosen or name == key or _describes_bag(name))
+        if name not in excluded and (name in chosen or name == key or sheets.describes_bag(name))
     ]
     coords = [
         name for wanted in _COORDS if (name := find_column(cells.columns, wanted)) and name not in excluded
@@ -104,7 +86,10 @@ def read_table_part(
 
     texts = pandas.DataFrame({name: _texts(cells[name]) for name in about}, cells.index)
     for name in set(about) - chosen - {key}:
-        if is_called(name, READER, SITE) and texts[name].str.fullmatch(r"-?\d*\.\d*[1-9]\d*").any():
+        if (
+            is_called(name, sheets.READER, sheets.SITE)
+            and texts[name].str.fullmatch(r"-?\d*\.\d*[1-9]\d*").any()
+        ):
             raise InputError(
                 f"column {name!r} holds fractions, so it names no one: rename it, or --exclude it"
             )
@@ -129,10 +114,6 @@ def read_table_part(
     return TablePart(features, names, has_names, points, list(ids), members, key, rows, spellings, left_out)
 
 
-def _describes_bag(column: str) -> bool:
-    return gives_labels(column) or is_called(column, GROUP, SITE)
-
-
 def _slide_columns(cells: pandas.DataFrame) -> list[str]:
     """In a file that is taken for one bag: those that only repeat its name."""
     counts = {name: cells[name].nunique() for name in cells.columns if is_called(name, _NAMES_SLIDES)}
@@ -151,18 +132,18 @@ def _read_parquet(path: Path) -> _Frame:
 
 
 def _read_text(path: Path, key: str | None, named: list[str]) -> _Frame:
-    form, named = text_format(path), [key, *named] if key else named
-    grid = read_text(path, form, only_top=True)
-    top = find_header(grid, named)
+    form, named = sheets.text_format(path), [key, *named] if key else named
+    grid = sheets.read_text(path, form, only_top=True)
+    top = sheets.find_header(grid, named)
     has_header = not _is_instance(grid[top], key, named)
     header = grid[top] if has_header else [str(number) for number in range(1, len(grid[top]) + 1)]
     if not (body := [number for number in grid if number >= top + has_header]):
         raise InputError("has no rows under its header")
     chosen = {find_column(header, given) for given in named}
-    as_written = [index for index, name in enumerate(header) if name in chosen or _describes_bag(name)]
+    as_written = [index for index, name in enumerate(header) if name in chosen or sheets.describes_bag(name)]
     numbers = (cell for number in body for index, cell in enumerate(grid[number]) if index not in as_written)
     decimal = "," if any("," in cell and _DECIMAL_COMMA.fullmatch(cell) for cell in numbers) else "."
-    with parsing(), open_text(path, "rt", encoding=form.encoding) as file:
+    with parsing(), sheets.open_text(path, "rt", encoding=form.encoding) as file:
         _check_size(path)
         list(islice(csv.reader(file, delimiter=form.separator, skipinitialspace=True), body[0] - 1))
         cells = pandas.read_csv(
@@ -197,9 +178,9 @@ def _read_text(path: Path, key: str | None, named: list[str]) -> _Frame:
 def _check_size(path: Path) -> None:
     """Before the system ends the process for it. Only inflating a compressed file tells its size."""
     room = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // _MEMORY_PER_LETTER
-    with open_text(path, "rb") as file:
+    with sheets.open_text(path, "rb") as file:
         if (file.seek(room + 1) if path.suffix.lower() == ".gz" else path.stat().st_size) > room:
-            raise InputError(TOO_LARGE)
+            raise InputError(sheets.TOO_LARGE)
 
 
 def _is_instance(row: list[str], key: str | None, named: list[str]) -> bool:
@@ -210,7 +191,7 @@ def _is_instance(row: list[str], key: str | None, named: list[str]) -> bool:
     bag = next((cell for number, cell in enumerate(row, 1) if str(number) == key), "")
     rest = [cell for number, cell in enumerate(row, 1) if str(number) not in named]
     counts = [row, rest] if key else [row, ["0", *row]]
-    if is_called(bag, ID) or _describes_bag(bag):
+    if is_called(bag, sheets.ID) or sheets.describes_bag(bag):
         return False
     if any(cells[1:] and cells == [str(number) for number in range(len(cells))] for cells in counts):
         return False
@@ -228,7 +209,7 @@ def _with_header(cells: pandas.DataFrame, header: list[str]) -> pandas.DataFrame
 
 def _texts(cells: "pandas.Series[Any]") -> "pandas.Series[str]":
     """So that 007 and NA stay what they are."""
-    return cells.astype(object).where(cells.notna(), "").map(as_text)
+    return cells.astype(object).where(cells.notna(), "").map(sheets.as_text)
 
 
 def _as_features(cells: pandas.DataFrame, decimal: str) -> tuple[Floats, list[str], Indices | int]:

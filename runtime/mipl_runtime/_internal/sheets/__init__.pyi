@@ -1,6 +1,16 @@
 from .class_names import UnsettledError, read_class_map
 from .grid import TOO_LARGE, as_text, open_text, parsing, read_text, text_format
-from .header import GROUP, ID, LONE_LABEL, READER, SITE, TextTable, find_header, gives_labels, is_called
+from .header import (
+    ID,
+    LONE_LABEL,
+    READER,
+    SITE,
+    TextTable,
+    describes_bag,
+    find_header,
+    gives_labels,
+    is_called,
+)
 from .joining import SheetRows
 from .labelling import Entry, Sheet, label_bags
 from .matching import Matcher
@@ -8,11 +18,10 @@ from .names import find_column, require_column, warn_of
 from .options import WORKBOOKS, PublishedSplit, ReadOptions, file_and_worksheet
 from .roles import FLAGS
 from .sheet import interpret, read_sheet
-from .split_sheet import sides_of
+from .split_sheet import lacks_features, sides_of
 
 __all__ = [
     "FLAGS",
-    "GROUP",
     "ID",
     "LONE_LABEL",
     "READER",
@@ -28,6 +37,7 @@ __all__ = [
     "TextTable",
     "UnsettledError",
     "as_text",
+    "describes_bag",
     "file_and_worksheet",
     "find_column",
     "find_header",
@@ -35,6 +45,7 @@ __all__ = [
     "interpret",
     "is_called",
     "label_bags",
+    "lacks_features",
     "open_text",
     "parsing",
     "read_class_map",

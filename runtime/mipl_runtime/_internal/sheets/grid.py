@@ -52,8 +52,8 @@ def parsing() -> Iterator[None]:
         raise InputError(f"cannot be read as a table ({first_line(error)})") from None
 
 
-def read_grid(path: Path) -> tuple[str, Grid]:
-    """What messages call the sheet, and its cells."""
+def read_grid(path: Path, *, only_top: bool = False) -> tuple[str, Grid]:
+    """What messages call the sheet, and its cells, or enough of them to find the header by."""
     file, worksheet = file_and_worksheet(path)
     open_file(file).close()
     with naming(path):
@@ -66,12 +66,12 @@ def read_grid(path: Path) -> tuple[str, Grid]:
             return f"{file}:{worksheet}", grid
         if suffix == ".parquet":
             with parsing():
-                from pyarrow.parquet import read_table
+                from pyarrow.parquet import read_schema, read_table
 
-                columns = read_table(file).to_pydict()
+                columns = (read_schema(file).empty_table() if only_top else read_table(file)).to_pydict()
             rows = [columns, *zip(*columns.values(), strict=True)]
             return str(path), {number: list(map(as_text, row)) for number, row in enumerate(rows, 1)}
-        return str(path), read_text(file, text_format(file))
+        return str(path), read_text(file, text_format(file), only_top=only_top)
 
 
 def as_text(cell: Any) -> str:

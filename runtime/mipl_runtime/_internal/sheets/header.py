@@ -29,8 +29,10 @@ PATIENT = re.compile(
     rf"{_PERSON}s?{_NUMBERING}?(\((anon|pseudo|code|id).*\))?|.*(patient|subject|participant|donor)('s)?{_NUMBERING}"
     rf"|(.*{_PERSON})?submitterid|mrn|pid|pat|pseudonym|(pat|pt|subj)\.?{_NUMBERING}"
 )
-GROUP = re.compile(rf"group(id)?|{PATIENT.pattern}")
+STUDY = re.compile(rf"study{_NUMBERING}")  # a patient's number in the study, unless a column has the patients
+GROUP = re.compile(rf"group(id)?|{STUDY.pattern}|{PATIENT.pattern}")
 SITE = re.compile("(site|centre|center|hospital)(id|name)?")
+ROLE_NAMES = {"reader": READER, "truth": TRUTH, "group": GROUP, "site": SITE}  # each has its --ROLE-column
 
 UNNAMED = re.compile(r"(?:(.*) )?\(column \d+\)")  # ours, for a column with no name or with an earlier one's
 
@@ -42,6 +44,10 @@ def is_called(column: str, *patterns: re.Pattern[str]) -> bool:
 
 def gives_labels(column: str) -> bool:
     return is_called(column, LABELS, TRUTH, READER)
+
+
+def describes_bag(column: str) -> bool:
+    return is_called(column, LABELS, *ROLE_NAMES.values())
 
 
 @dataclass(frozen=True, eq=False)

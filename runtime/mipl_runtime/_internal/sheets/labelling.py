@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,10 @@ from mipl_runtime._internal.bags import (
 from mipl_runtime._internal.base import MAX_CLASSES, InputError, Mask, check_limit, naming
 
 NO_NAME = "(no name)"  # the reader of a row that names none, in a sheet that names others
+FACTS = (
+    "group",
+    "site",
+)  # roles that give a bag one text: each is a field of `Entry`, and with an s of `Bags`
 
 
 @dataclass
@@ -87,12 +92,11 @@ def _apply(sheet: Sheet, bags: Bags) -> Bags:
         listed = [bag in sheet.entries for bag in bags.ids.tolist()]
         bags = bags if all(listed) else bags.select(listed)
     entries = [sheet.entries.get(bag) or Entry() for bag in bags.ids.tolist()]
-    if any(entry.group for entry in entries):
-        bags = replace(bags, groups=as_texts(entry.group or "" for entry in entries))
-    if any(entry.site for entry in entries):
-        bags = replace(bags, sites=as_texts(entry.site or "" for entry in entries))
-    order = tuple(sheet.declared) or bags.class_order
-    bags = replace(bags, class_order=order, schemas=(*bags.schemas, *sheet.schemas))
+    fields: dict[str, Any] = {"class_order": tuple(sheet.declared) or bags.class_order}
+    for role in FACTS:
+        if any(texts := [getattr(entry, role) or "" for entry in entries]):
+            fields[f"{role}s"] = as_texts(texts)
+    bags = replace(bags, schemas=(*bags.schemas, *sheet.schemas), **fields)
     truths = [entry.label for entry in entries]
     if not sheet.gives_candidates and not any(truths):
         return bags

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from mipl_runtime._internal.bags import clean, fold
-from mipl_runtime._internal.base import InputError
 
 _FORMATS = (
     "h5|hdf5|pt|pth|npy|npz|csv|tsv|parquet|zarr|gz|nii|dcm|"
@@ -19,27 +18,8 @@ _UUID = re.compile(r"\.[0-9A-Fa-f]{4,}(-[0-9A-Fa-f]{4,})+$")
 
 
 class Matcher:
-    def __init__(self, ids: Sequence[str]) -> None:
+    def __init__(self, ids: Sequence[str], spell: Callable[[str], str] = clean) -> None:
         self.ids = ids
-        self._exact = _Index(ids, clean)
-
-    @cached_property
-    def _folded(self) -> "_Index":
-        return _Index(self.ids, fold)
-
-    def meanings(self, text: str) -> list[str]:
-        """The ids that `text` could mean. Letter case counts only where it tells ids apart."""
-        return self._exact.meanings(text) or self._folded.meanings(fold(text))
-
-    def match(self, text: str) -> str | None:
-        found = self.meanings(text)
-        if found[1:]:
-            raise InputError(f"{text!r} could be {found[0]} or {found[1]}: give its whole name")
-        return found[0] if found else None
-
-
-class _Index:
-    def __init__(self, ids: Sequence[str], spell: Callable[[str], str]) -> None:
         self._whole: dict[str, list[str]] = defaultdict(list)
         for name in dict.fromkeys(ids):
             self._whole[spell(name)].append(name)
@@ -52,8 +32,16 @@ class _Index:
             if (barcode := _AFTER_BARCODE.sub("", bare)) != bare:
                 self._barcodes[barcode] += names
 
+    @cached_property
+    def _folded(self) -> "Matcher":
+        return Matcher(self.ids, fold)
+
     def meanings(self, text: str) -> list[str]:
-        """The ids that `text` could mean, by the first and closest way of writing it that means any."""
+        """The ids that `text` could mean. Letter case counts only where it tells ids apart."""
+        return self._closest(text) or self._folded._closest(fold(text))
+
+    def _closest(self, text: str) -> list[str]:
+        """By the first way of writing `text` that means any id."""
         if found := self._whole.get(text):
             return found
         forms = _forms(text.replace("\\", "/").removeprefix("./").rstrip("/"))
@@ -61,15 +49,14 @@ class _Index:
             if found := self._whole.get(form) or self._shortened.get(form):
                 return found
         # With fewer of its folders. The folders that a bag's id has must agree.
-        for form in forms:
-            for tail in _tails(form)[1:]:
-                found = self._whole.get(tail) or self._shortened.get(tail, [])
-                if found := [name for name in found if name.count("/") == tail.count("/")]:
-                    return found
+        for tail in (tail for form in forms for tail in _tails(form)[1:]):
+            found = self._whole.get(tail) or self._shortened.get(tail, [])
+            if found := [name for name in found if name.count("/") == tail.count("/")]:
+                return found
         bare = _tails(forms[-1])[-1]
-        if _UUID.search(bare):
-            return self._whole.get(_UUID.sub("", bare), [])
-        return self._barcodes.get(bare, [])
+        return (
+            self._whole.get(_UUID.sub("", bare), []) if _UUID.search(bare) else self._barcodes.get(bare, [])
+        )
 
 
 def _forms(name: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Finding columns by the names that people give them, and saying what was left out."""
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -8,6 +9,7 @@ from mipl_runtime._internal.bags import fold, plain, quoted
 from mipl_runtime._internal.base import InputError
 
 NO_RESULT = "#FORMULA!"  # stands for a formula that a program wrote without its result
+_PUNCTUATION = re.compile(r"(?<=\d),(?=\d{3}\b)|(?<=[a-z])[-_.](?=\d)|\.$|\s")  # as in 1,200 and P-12
 
 
 def find_column(header: Iterable[str], given: str) -> str | None:
@@ -23,6 +25,11 @@ def require_column(header: Iterable[str], given: str) -> str:
     if (found := find_column(columns, given)) is None:
         raise InputError(f"has no column named {given}: its header is {columns[:12]}")
     return found
+
+
+def name_key(name: str) -> str:
+    """Patients, sites and readers are the same whatever their case, spacing and punctuation."""
+    return _PUNCTUATION.sub("", fold(name))
 
 
 def usual_spellings(names: Iterable[str], key: Callable[[str], str] = fold) -> dict[str, str]:

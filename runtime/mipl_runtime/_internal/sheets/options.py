@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from mipl_runtime._internal.bags import SheetSchema
 from mipl_runtime._internal.base import InputError
@@ -39,15 +40,10 @@ class ReadOptions:
         return ["--" + name.replace("_", "-") for name in names]
 
     def named_columns(self, split: "PublishedSplit | None") -> SheetSchema:
+        given = {role.name: getattr(self, f"{role.name}_column", None) for role in fields(SheetSchema)}
+        roles: dict[str, Any] = {role: column for role, column in given.items() if column}
         return SheetSchema(
-            "",
-            id=self.id_column,
-            labels=tuple(self.label_column),
-            reader=self.reader_column,
-            truth=self.truth_column,
-            group=self.group_column,
-            site=self.site_column,
-            split=split.column if split else None,
+            "", labels=tuple(self.label_column), split=split.column if split else None, **roles
         )
 
     def check_has_sheet(self, split: "PublishedSplit | None" = None) -> None:

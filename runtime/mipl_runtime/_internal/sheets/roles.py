@@ -1,21 +1,27 @@
-"""The `SheetSchema` of a sheet: from the options, or else from the documented names in its header."""
+"""The `SheetSchema` of a sheet: from the options, or else from the documented names in its header.
+
+The rows can make a choice too doubtful to go on with. They never turn it into another.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from mipl_runtime._internal.bags import SheetSchema, fold, plain, quoted
 from mipl_runtime._internal.base import InputError
 from mipl_runtime._internal.sheets import header
 from mipl_runtime._internal.sheets.header import is_called
-from mipl_runtime._internal.sheets.joining import SheetRows, name_key
+from mipl_runtime._internal.sheets.joining import SheetRows
+from mipl_runtime._internal.sheets.names import name_key
 
 _TICKS = ("x", "checked", *"\u2713\u2714\u221a\u2611\u2612\u2705")  # no reader's word for a class
 _YES = ("1", "true", "yes", "y", "wahr", "vrai", "ja", "oui", *_TICKS)
 _NO = ("0", "false", "no", "n", "unchecked", "\u2610", "falsch", "faux", "nein", "non", "")
 FLAGS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)  # by folded cell
 
+_GROUPS_OR_CLASSES = ("case", "animal", "person", "mouse", "rat")
 _CODE = re.compile(r"[^\W\d]+[\s_-]?\d[\w./-]*")  # such as P-012
 _NUMBERED = re.compile(
     r"(?i:(?!.*(class|label|grade|diagnos|fold|split)).+[\s_-](id|no|nr|num|number|ref|#)\.?)|.+[a-z](ID|No)"
@@ -26,47 +32,40 @@ Columns = Mapping[str, Sequence[str]]
 
 def resolve(rows: SheetRows, given: SheetSchema, classes: Collection[str]) -> SheetSchema:
     """`given` has the columns that options name. Any `classes` that are known already are folded."""
-    columns = rows.columns
-    free = [name for name in columns if name not in ("", *rows.keys, *given.columns())]
+    free = [name for name in rows.columns if name not in ("", *rows.keys, *given.columns())]
 
-    def called(pattern: re.Pattern[str]) -> list[str]:
-        return [name for name in free if is_called(name, pattern)]
+    def called(*patterns: re.Pattern[str]) -> list[str]:
+        return [name for name in free if is_called(name, *patterns) and name not in (*labels, *flags)]
 
-    labels = list(given.labels) or called(header.LABELS)
-    truths = [given.truth] if given.truth else called(header.TRUTH)
+    labels, flags = list(given.labels), list[str]()
+    labels = labels or called(header.LABELS)
     # `label` is a reading beside a column that is surely the truth, or where nothing else is one.
-    label = next((name for name in free if plain(name) == "label"), None)
-    if label and not labels and truths != [label]:
-        labels, truths = [label], [name for name in truths if name != label]
-    truth = _only(truths, "the true label", "--truth-column")
-    reader = given.reader or _only(called(header.READER), "the reader", "--reader-column")
-    site = given.site or _only(called(header.SITE), "the site", "--site-column")
-    others = [
-        name for name in free if name not in (*labels, truth, reader, site) and not is_called(name, header.ID)
-    ]
-    maybe_classes = {*classes, *(() if labels else ("case", "animal", "person", "mouse", "rat"))}
-    ticked = [
-        name for name in others if fold(name) in maybe_classes and {*map(fold, columns[name])} <= {*FLAGS}
-    ]
-    group = given.group or _find_group(rows, [name for name in others if name not in ticked])
-    others = [name for name in others if name != group]
-
-    flags: list[str] = []
-    if given.labels[1:] and _are_flags(columns, labels, truth, classes):
+    label = [name for name in free if plain(name) == "label"]
+    if not labels and (given.truth or called(header.TRUTH) != label):
+        labels = label
+    truth = given.truth or _only(called(header.TRUTH), "truth")
+    if given.labels[1:] and _are_flags(rows.columns, labels, truth, classes):
         labels, flags = [], labels
     elif not labels:
-        lone = label or _only(called(header.LONE_LABEL), "the labels", "--label-column")
-        flags = _find_flags(columns, [name for name in others if name != lone], truth or lone, classes)
+        lone = truth if label else _only(called(header.LONE_LABEL), "label")
+        taken = called(header.ID, *header.ROLE_NAMES.values())
+        taken = [name for name in taken if fold(name) not in (*classes, *_GROUPS_OR_CLASSES)]
+        others = [name for name in free if name not in (*taken, lone)]
+        flags = _find_flags(rows.columns, others, truth or lone, classes)
         if lone and not flags:
-            label, labels = lone, [lone]
-    if len(labels) == 1 and (given.labels or labels == [label]):
+            labels = label = [lone]
+    if len(labels) == 1 and (given.labels or labels == label):
         truth = truth or labels[0]
 
-    schema = replace(given, labels=tuple(labels), flags=tuple(flags), truth=truth, group=group, site=site)
-    if given.reader or (reader and _names_readers(rows, reader, schema, is_chosen=bool(given.labels))):
-        schema = replace(schema, reader=reader)
-    used = set(schema.columns())
-    return replace(schema, unused=tuple(name for name in free if name not in used))
+    schema = replace(given, labels=tuple(labels), flags=tuple(flags), truth=truth)
+    found = {role: called(pattern) for role, pattern in header.ROLE_NAMES.items()}
+    if not given.reader:
+        found["reader"] = _check_readers(rows, schema, found["reader"], are_chosen=bool(given.labels))
+    if not given.group:
+        found["group"] = _check_groups(rows, schema, found["group"])
+    roles: dict[str, Any] = {role: getattr(schema, role) or _only(found[role], role) for role in found}
+    used = {*labels, *flags, *roles.values()}
+    return replace(schema, unused=tuple(name for name in free if name not in used), **roles)
 
 
 def column_readers(schema: SheetSchema) -> list[str]:
@@ -76,50 +75,67 @@ def column_readers(schema: SheetSchema) -> list[str]:
     return [name for name in schema.labels if not is_called(name, header.LIST_ITEM)]
 
 
-def _only(found: Sequence[str], role: str, option: str) -> str | None:
+def _only(found: Sequence[str], role: str) -> str | None:
     if found[1:]:
         raise InputError(
-            f"columns {found[0]!r} and {found[1]!r} could both give {role}: name one with {option}"
+            f"columns {found[0]!r} and {found[1]!r} could both give the {role}: name one with --{role}-column"
         )
     return found[0] if found else None
 
 
-def _names_readers(rows: SheetRows, column: str, schema: SheetSchema, *, is_chosen: bool) -> bool:
-    """A column `pathologist` may say who spoke, what the pathologist said, or who signed the case out."""
-    pairs = {(bag, cell) for bag, cell in zip(rows.bags, rows.columns[column], strict=True) if cell}
-    if len(pairs) > len({bag for bag, _ in pairs}):
-        return True
+def _check_readers(rows: SheetRows, schema: SheetSchema, found: list[str], *, are_chosen: bool) -> list[str]:
+    """A column `pathologist` says who spoke, unless each reader has a column: then it says who signed the case."""
+    has_own_columns = len(column_readers(schema)) > 1
     written = {fold(cell) for name in schema.labels for cell in set(rows.columns[name])}
-    if 2 * sum(fold(cell) in written and not cell.isdecimal() for _, cell in pairs) <= len(pairs):
-        return len(column_readers(schema)) < 2
-    if not is_chosen:
-        raise InputError(
-            f"column {column!r} holds classes, not readers: name each reading with --label-column"
-        )
-    return False
+    for name in found:
+        pairs = {(bag, cell) for bag, cell in zip(rows.bags, rows.columns[name], strict=True) if cell}
+        classes = sum(fold(cell) in written and not cell.isdecimal() for _, cell in pairs)
+        if len(pairs) > len({bag for bag, _ in pairs}):
+            is_doubtful = has_own_columns
+        else:
+            is_doubtful = 2 * classes > len(pairs) and not (has_own_columns and are_chosen)
+        if is_doubtful:
+            raise InputError(
+                f"column {name!r} could name readers or classes: give it to --reader-column, --label-column or "
+                "--truth-column, or rename it to leave it out"
+            )
+    return [] if has_own_columns else found
 
 
-def _find_group(rows: SheetRows, others: Sequence[str]) -> str | None:
+def _check_groups(rows: SheetRows, schema: SheetSchema, found: list[str]) -> list[str]:
     """Columns that divide the bags alike, such as a patient's name and number, are no rivals."""
     if linked := [name for name in rows.links if is_called(name, header.PATIENT)]:
-        return linked[0]
-    found = [name for name in others if is_called(name, header.GROUP) and any(rows.columns[name])]
-    if not any(is_called(name, header.PATIENT) for name in found):
-        found += rows.links or [name for name in others if _may_be_patients(rows, name, bool(found))]
-    divisions = {}
-    for name in reversed(found):
+        return linked[:1]
+    found = [name for name in found if any(rows.columns[name])]
+    if any(is_called(name, header.PATIENT) for name in found):
+        found = [name for name in found if not is_called(name, header.STUDY)]
+    elif rows.links:
+        found += rows.links
+    elif not any(is_called(name, header.STUDY) for name in found):
+        others = rows.columns.keys() - {"", *rows.keys, *schema.columns()}
+        likely = [name for name in sorted(others) if _may_be_patients(rows, name, is_rival=bool(found))]
+        if likely and not found:
+            raise InputError(
+                f"column {likely[0]!r} may hold patients, whose slides no split may divide: give it to "
+                f"--group-column, or if it does not, give that option the ids' column, {rows.keys[0]!r}"
+            )
+        found += likely
+    divisions: dict[tuple[int, ...], str] = {}
+    for name in found:
         numbers: dict[str, int] = {}
         division = tuple(numbers.setdefault(name_key(cell), len(numbers)) for cell in rows.columns[name])
-        divisions[division] = name
-    return _only(sorted(divisions.values(), key=found.index), "the group", "--group-column")
+        divisions.setdefault(division, name)
+    return list(divisions.values())
 
 
-def _may_be_patients(rows: SheetRows, column: str, is_rival: bool) -> bool:
-    """Such as `Study no`, with many values that bags share. Codes under any name are enough to doubt a `Group`."""
-    codes = {bag: name_key(cell) for bag, cell in zip(rows.bags, rows.columns[column], strict=True) if cell}
-    distinct, count = set(codes.values()), len(set(rows.bags))
+def _may_be_patients(rows: SheetRows, column: str, *, is_rival: bool) -> bool:
+    """Such as `Biopsy no`, with many values that bags share. Codes under any name are enough to doubt a `Group`."""
+    pairs = {(bag, name_key(cell)) for bag, cell in zip(rows.bags, rows.columns[column], strict=True) if cell}
+    distinct, count = {code for _, code in pairs}, len(set(rows.bags))
     is_named = _NUMBERED.fullmatch(column) or (is_rival and all(map(_CODE.fullmatch, distinct)))
-    return bool(is_named) and max(min(count / 4, 8), 2) < len(distinct) < len(codes) > 0.9 * count
+    is_shared = max(min(count / 4, 8), 2) < len(distinct) < len(pairs)
+    has_role = is_called(column, header.ID) or header.describes_bag(column)
+    return bool(is_named) and is_shared and 0.9 * count < len(pairs) < 1.1 * count and not has_role
 
 
 def _find_flags(columns: Columns, others: list[str], truth: str | None, known: Collection[str]) -> list[str]:
@@ -134,7 +150,12 @@ def _find_flags(columns: Columns, others: list[str], truth: str | None, known: C
     ]
     said = [{FLAGS.get(cell, True) for cell in row} for row in _filled_rows(columns, binary)]
     if truth:
-        are_flags = not set(map(fold, binary)).isdisjoint(map(fold, columns[truth]))
+        have_columns = {fold(cell) in map(fold, binary) for cell in set(columns[truth]) if cell}
+        if len(have_columns) > 1 and binary[1:]:
+            raise InputError(
+                f"only some names under {truth!r} have a column: list the classes in a --class-map"
+            )
+        are_flags = True in have_columns
     else:
         are_flags = {False} not in said or (binary == others and {True} not in said)
     if not are_flags or not binary[1:]:

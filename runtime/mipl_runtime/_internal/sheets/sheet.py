@@ -11,12 +11,13 @@ from mipl_runtime._internal.base import InputError, naming
 from mipl_runtime._internal.sheets.ambiguous_names import looks_blank
 from mipl_runtime._internal.sheets.class_names import read_cells, read_class_map
 from mipl_runtime._internal.sheets.header import SIDE, UNNAMED, read_table
-from mipl_runtime._internal.sheets.joining import SheetRows, join_sheets, name_key
-from mipl_runtime._internal.sheets.labelling import NO_NAME, Entry, Sheet
+from mipl_runtime._internal.sheets.joining import SheetRows, join_sheets
+from mipl_runtime._internal.sheets.labelling import FACTS, NO_NAME, Entry, Sheet
 from mipl_runtime._internal.sheets.matching import Matcher
 from mipl_runtime._internal.sheets.names import (
     NO_RESULT,
     find_column,
+    name_key,
     require_column,
     usual_spellings,
     warn_of,
@@ -93,6 +94,10 @@ def interpret(
     columns = filter(None, dict.fromkeys([*schema.labels, schema.truth]))
     written = [cell for column in columns for cell in rows.columns[column]]
     meanings = read_cells(name, written, schema.flags, known, class_map)
+    if schema.truth and schema.truth not in schema.labels:
+        for place, cell in zip(rows.places, rows.columns[schema.truth], strict=True):
+            if meanings[cell][1:]:
+                raise InputError(f"{place}: the true label {cell!r} means more than one class")
     entries = _entries(rows, schema, meanings)
     if schema.truth in schema.labels:  # a lone label is the true label too, unless any bag has several
         if hedged := next((bag for bag, entry in entries.items() if entry.candidates()[1:]), None):
@@ -114,7 +119,10 @@ def interpret(
         labelled = _labelled(entries, by_group=options.bag_by == "group")
         warn_of(name, "bags with no row, or no candidates", [bag for bag in ids if bag not in labelled])
         if classes is None:
-            entries = {bag: entry for bag, entry in entries.items() if bag in labelled or _is_tested(entry)}
+            tested = (LISTED, "test")
+            entries = {
+                bag: entry for bag, entry in entries.items() if bag in labelled or entry.side in tested
+            }
     elif schema.group or schema.truth:
         warn_of(name, "bags with no row", [bag for bag in ids if bag not in entries])
     readers = dict.fromkeys(reader for entry in entries.values() for reader in entry.readings)
@@ -138,13 +146,9 @@ def _check_cells(rows: SheetRows, schema: SheetSchema) -> None:
             elif is_flag and fold(cell) not in FLAGS:
                 cause = f"holds {cell!r}, which is neither a tick nor a blank: write 1 or 0"
             elif column == schema.group and (looks_blank(cell) or fold(cell) in _NO_GROUP):
-                cause = (
-                    f"holds {cell!r}, which looks like a blank: give every bag its group, or one of its own"
-                )
+                cause = f"holds {cell!r}, which looks like a blank: give every bag its group"
             elif column == schema.group and _WITH_EXPONENT.fullmatch(cell):
-                cause = (
-                    f"holds {cell!r}, which may have lost digits to a spreadsheet: save the column as text"
-                )
+                cause = f"holds {cell!r}, which may have lost digits: save the column as text"
             else:
                 continue
             raise InputError(f"{rows.places[rows.columns[column].index(cell)]}: column {column!r} {cause}")
@@ -155,33 +159,28 @@ def _entries(rows: SheetRows, schema: SheetSchema, meanings: dict[str, list[str]
         cells = rows.columns[column] if column else [""] * len(rows.bags)
         return list(map(usual_spellings(cells, name_key).__getitem__, cells))
 
-    entries: dict[str, Entry] = {}
-    columns, own_columns = rows.columns, column_readers(schema)
-    speakers, groups, sites, sides = map(names_in, (schema.reader, schema.group, schema.site, schema.split))
+    columns, own_columns, speakers = rows.columns, column_readers(schema), names_in(schema.reader)
+    facts = {role: names_in(column) for role in FACTS if (column := getattr(schema, role))}
+    if schema.split:
+        facts["side"] = [side_named(side) or side for side in names_in(schema.split)]
+    if schema.truth and schema.truth not in schema.labels:
+        facts["label"] = ["".join(meanings[cell]) for cell in columns[schema.truth]]
+    entries = {bag: Entry() for bag in rows.bags}
     for row, bag in enumerate(rows.bags):
-        entry = entries.setdefault(bag, Entry())
+        entry = entries[bag]
         for column in schema.labels:
-            entry.add(
-                speakers[row] or (column if column in own_columns else ""), meanings[columns[column][row]]
-            )
+            reader = speakers[row] or (column if column in own_columns else "")
+            entry.add(reader, meanings[columns[column][row]])
         for column in schema.flags:
             if FLAGS[fold(columns[column][row])]:
                 entry.add(speakers[row], meanings[column])
-        with naming(rows.places[row]):
-            if schema.truth and schema.truth not in schema.labels:
-                if (named := meanings[cell := columns[schema.truth][row]])[1:]:
-                    raise InputError(f"the true label {cell!r} means more than one class")
-                entry.label = _same(bag, schema.truth, entry.label, next(iter(named), None))
-            entry.group = _same(bag, schema.group, entry.group, groups[row])
-            entry.site = _same(bag, schema.site, entry.site, sites[row])
-            entry.side = _same(bag, "side", entry.side, sides[row] and (side_named(sides[row]) or sides[row]))
+        for fact, values in facts.items():
+            if (value := values[row]) and value != (earlier := getattr(entry, fact) or value):
+                raise InputError(
+                    f"{rows.places[row]}: {bag!r} has {fact} {value!r} here and {earlier!r} above"
+                )
+            setattr(entry, fact, value or getattr(entry, fact))
     return entries
-
-
-def _same(bag: str, column: str | None, earlier: str | None, value: str | None) -> str | None:
-    if earlier and value and earlier != value:
-        raise InputError(f"{bag!r} has {column} {value!r} here and {earlier!r} above")
-    return value or earlier
 
 
 def _check_unused(rows: SheetRows, schema: SheetSchema, classes: set[str]) -> None:
@@ -217,7 +216,3 @@ def _labelled(entries: dict[str, Entry], *, by_group: bool) -> set[str]:
     own = {bag for bag, entry in entries.items() if entry.candidates()}
     groups = {entries[bag].group for bag in own} - {None} if by_group else set()
     return own | {bag for bag, entry in entries.items() if entry.group in groups}
-
-
-def _is_tested(entry: Entry) -> bool:
-    return entry.side in (LISTED, "test")

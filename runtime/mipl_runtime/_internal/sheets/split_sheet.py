@@ -7,6 +7,8 @@ from pathlib import Path
 
 from mipl_runtime._internal.bags import Bags, fold, plain
 from mipl_runtime._internal.base import InputError
+from mipl_runtime._internal.sheets import header
+from mipl_runtime._internal.sheets.grid import read_grid
 from mipl_runtime._internal.sheets.header import SIDE, TextTable, gives_labels, read_table
 from mipl_runtime._internal.sheets.labelling import Sheet
 from mipl_runtime._internal.sheets.matching import Matcher
@@ -26,10 +28,18 @@ def side_named(text: str) -> str | None:
     return _SIDE_NAMES.get(plain(text))
 
 
+def lacks_features(path: Path, table: Path, key: str) -> bool:
+    """Whether a file is narrower than a `table` of instances, and has none of its features. `key` names the bags."""
+    grids = (read_grid(file, only_top=True)[1] for file in (path, table))
+    own, theirs = (set(map(plain, grid[header.find_header(grid, [key])])) for grid in grids)
+    shared = [name for name in own & theirs - {plain(key), ""} if not header.is_called(name, header.ID)]
+    return len(own) < len(theirs) and all(map(header.describes_bag, shared))
+
+
 def stack_sides(table: TextTable, *, with_sides: bool) -> TextTable:
     """CLAM's and TransMIL's files have a column of ids for each side, and TransMIL's have labels beside them."""
     sides = [name for name in table.columns if side_named(name)]
-    if not sides[1:] or _are_flags(table, sides):
+    if not sides[1:] or all(fold(cell) in FLAGS for side in sides for cell in table.columns[side]):
         return table
     labels = {plain(name): cells for name, cells in table.columns.items()}
     places = [(side, row) for side in sides for row, cell in enumerate(table.columns[side]) if cell]
@@ -59,10 +69,6 @@ def read_split_sheet(path: Path, matcher: Matcher, *, with_labels: bool, is_test
     else:
         found = columns.get(SIDE, [LISTED] * len(table.numbers))
     return replace(table, columns=columns | {SIDE: found})
-
-
-def _are_flags(table: TextTable, names: Sequence[str]) -> bool:
-    return all(fold(cell) in FLAGS for name in names for cell in table.columns[name])
 
 
 def sides_of(bags: Bags, sheets: Sequence[Sheet]) -> list[str]:

@@ -7,8 +7,8 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from mipl_runtime._internal.bags import clean, plain
-from mipl_runtime._internal.base import InputError, check_limit, first_line, needing
+from mipl_runtime._internal.bags import blaming_damage, clean, plain
+from mipl_runtime._internal.base import InputError, check_limit, needing
 from mipl_runtime._internal.sheets.grid import Grid
 from mipl_runtime._internal.sheets.names import NO_RESULT, warn_of
 
@@ -26,31 +26,19 @@ _STYLING = re.compile(r"\[[^\]]*\]|[_*].")  # colours, locales and padding
 _FORMAT_PART = re.compile(r'"([^"]*)"|\\(.)|(y+|m+|d+|[0#]+(?:,[0#]+)*(?:\.[0#]+)?|.)', re.IGNORECASE)
 _DATE_PARTS = {"yyyy": "%Y", "yy": "%y", "mmmm": "%B", "mmm": "%b", "mm": "%m", "dd": "%d"}
 
-_Cells = dict[int, dict[int, str]]  # by row and column; a stray note far away costs nothing
-
 
 def read_worksheet(path: Path, wanted: str | None) -> tuple[str, Grid]:
     """The `wanted` one, or else the first that is shown and could be a table. Notes have a single column."""
-    try:
-        # The warnings are of styles and other things that are not read.
-        with (
-            zipfile.ZipFile(path) as archive,
-            warnings.catch_warnings(action="ignore"),
-            path.open("rb") as file,
-        ):
-            check_limit(sum(part.file_size for part in archive.infolist()), _MOST_BYTES, "bytes of cells")
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            grids = {
-                page.title: _as_grid(_read_cells(page, archive))
-                for page in book.worksheets
-                if (plain(page.title) == plain(wanted) if wanted else page.sheet_state == "visible")
-            }
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # the zip, the XML and openpyxl each fail in their own way
-        raise InputError(
-            f"is empty, cut off, locked or not an .xlsx workbook ({first_line(error)})"
-        ) from None
+    # The warnings are of styles and other things that are not read.
+    with blaming_damage(".xlsx"), warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        archive = zipfile.ZipFile(file)
+        check_limit(sum(part.file_size for part in archive.infolist()), _MOST_BYTES, "bytes of cells")
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        grids = {
+            page.title: _read_cells(page, archive)
+            for page in book.worksheets
+            if (plain(page.title) == plain(wanted) if wanted else page.sheet_state == "visible")
+        }
     if not grids:
         raise InputError(f"has no such worksheet, only {book.sheetnames}")
     tables = [name for name, grid in grids.items() if len(grid) > 1 and len(grid[min(grid)]) > 1]
@@ -59,9 +47,9 @@ def read_worksheet(path: Path, wanted: str | None) -> tuple[str, Grid]:
     return first, grids[first]
 
 
-def _read_cells(page: Any, archive: zipfile.ZipFile) -> _Cells:
+def _read_cells(page: Any, archive: zipfile.ZipFile) -> Grid:
     page.reset_dimensions()  # or every row is padded to the farthest cell of any
-    cells: _Cells = {}
+    cells: dict[int, dict[int, str]] = {}  # by row and column, so a stray note far away costs nothing
     for number, row in enumerate(page.iter_rows(), 1):
         if texts := {cell.column: text for cell in row if cell.value is not None and (text := _shown(cell))}:
             cells[number] = texts
@@ -76,12 +64,8 @@ def _read_cells(page: Any, archive: zipfile.ZipFile) -> _Cells:
         if merged := cells.get(top, {}).get(left):
             for number in cells.keys() & range(top, min(bottom, last) + 1):
                 cells[number] |= dict.fromkeys(columns.intersection(range(left, right + 1)), merged)
-    return cells
-
-
-def _as_grid(cells: _Cells) -> Grid:
-    columns = sorted({column for texts in cells.values() for column in texts})
-    return {number: [cells[number].get(column, "") for column in columns] for number in sorted(cells)}
+    order = sorted(columns)
+    return {number: [cells[number].get(column, "") for column in order] for number in sorted(cells)}
 
 
 def _shown(cell: Any) -> str:

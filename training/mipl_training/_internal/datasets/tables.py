@@ -13,12 +13,12 @@ from mipl_runtime._internal.io import read_arrays
 
 def read_instances(path: Path, exclude: Sequence[str]) -> tuple[np.ndarray, Texts]:
     """Instances [N, d] and their labels [N], from arrays of those names or from a table with a column `label`."""
+    open_file(path).close()
     if path.suffix.lower() == ".npz":
         return _instance_arrays(path, exclude)
     from mipl_runtime._internal.diagnostics import check_table_features
     from mipl_runtime._internal.io import read_table_part
 
-    open_file(path).close()
     with naming(path):
         table = read_table_part(path, "label", exclude=exclude)
         check_table_features(assemble(table.features, [0, len(table.features)], columns=table.names))
@@ -29,10 +29,10 @@ def read_instances(path: Path, exclude: Sequence[str]) -> tuple[np.ndarray, Text
 
 
 def _instance_arrays(path: Path, exclude: Sequence[str]) -> tuple[np.ndarray, Texts]:
-    with open_file(path) as file, naming(path):
+    with naming(path):
         if exclude:
             raise InputError("has no named columns for --exclude to leave out")
-        arrays = read_arrays(file, required=("instances", "labels"), optional=("offsets",))
+        arrays = read_arrays(path, required=("instances", "labels"), optional=("offsets",))
         if "offsets" in arrays:
             raise InputError("already holds bags, so --reserved does not apply")
         instances, labels = arrays["instances"], arrays["labels"]
