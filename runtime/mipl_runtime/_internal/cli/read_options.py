@@ -17,7 +17,7 @@ _SHEETS, _TABLES = "Sheets", "Tables and feature files"
 
 
 def _option(text: str, metavar: str | None = "COLUMN", panel: str = _SHEETS) -> object:
-    return Option(metavar=metavar, help=text, show_default=False, panel=panel)
+    return Option(metavar=metavar, help=text, panel=panel)
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,6 @@ class CommandReadOptions(ReadOptions):
     skip_bad: Annotated[
         bool,
         Option(
-            "--skip-bad",
             help="Go on without bags that are empty or damaged. Default: the first one stops the command.",
             panel=_TABLES,
         ),

@@ -27,6 +27,7 @@ from mipl_runtime._internal.cli import (
     DATA_HELP,
     Argument,
     CommandReadOptions,
+    Option,
     OptionGroup,
     run_commands,
 )
@@ -36,7 +37,6 @@ from mipl_runtime._internal.model import find_outliers
 from mipl_runtime._internal.sheets import UnsettledError
 from mipl_training._internal.cli.example import example
 from mipl_training._internal.cli.extract import extract
-from mipl_training._internal.cli.panels import option
 from mipl_training._internal.datasets import (
     KATHER_SETS,
     OFFICIAL_SETS,
@@ -135,70 +135,75 @@ def build(
     ],
     output: Annotated[
         Path | None,
-        option(
-            "Output",
-            "The bags are written to this .npz file. Default: the source's name and what was done to it.",
+        Option(
             "--output",
             "-o",
+            help="The bags are written to this .npz file. Default: the source's name and what was done to it.",
+            panel="Output",
         ),
     ] = None,
     generator: Annotated[
         GeneratorName | None,
-        option("Images", "This generator turns each image into a bag. Default: kmeans."),
+        Option(help="This generator turns each image into a bag. Default: kmeans.", panel="Images"),
     ] = None,
     group_pattern: Annotated[
         str | None,
-        option(
-            "Images",
-            "This regular expression finds the slide or patient in each image's path. Default: no groups.",
+        Option(
+            help="This regular expression finds the slide or patient in each image's path. Default: no groups.",
+            panel="Images",
         ),
     ] = None,
     reserved: Annotated[
         str | None,
-        option(
-            "Simulation",
-            "When bags are made of labelled instances, these classes only fill them, such as 1,3,5,7,9. "
+        Option(
+            help="When bags are made of labelled instances, these classes only fill them, such as 1,3,5,7,9. "
             "Such a source needs the option, so it has no default.",
+            panel="Simulation",
         ),
     ] = None,
     exclude: Annotated[
         list[str] | None,
-        option(
-            "Images",
-            "This class folder, or this column of instances, is left out. Repeat it for more. Default: none is.",
+        Option(
             metavar="NAME",
+            help="This class folder, or this column of instances, is left out. Repeat it for more. Default: none is.",
+            panel="Images",
         ),
     ] = None,
     settings: Annotated[
         list[str] | None,
-        option(
-            "Images",
-            "This changes one setting of the generator, or of bags of instances. Repeat it for more. "
-            f"The defaults are\n\n\b\n{_SETTINGS_HELP}",
+        Option(
             "--set",
             metavar="NAME=VALUE",
+            help="This changes one setting of the generator, or of bags of instances. Repeat it for more. "
+            f"The defaults are\n\n\b\n{_SETTINGS_HELP}",
+            panel="Images",
         ),
     ] = None,
     simulate: Annotated[
         Simulation | None,
-        option(
-            "Simulation",
-            "False labels are added evenly, or where a weak classifier is confused. "
+        Option(
+            help="False labels are added evenly, or where a weak classifier is confused. "
             "Default: uniform with --false-labels or --reserved, and otherwise none.",
+            panel="Simulation",
         ),
     ] = None,
     false_labels: Annotated[
-        float | None, option("Simulation", "A bag gets this many false labels on average. Default: 1.")
+        float | None,
+        Option(help="A bag gets this many false labels on average. Default: 1.", panel="Simulation"),
     ] = None,
     seed: Annotated[
-        int, option("Simulation", "The same seed gives the same candidates and bags. Default: 0.", min=0)
+        int,
+        Option(
+            min=0, help="The same seed gives the same candidates and bags. Default: 0.", panel="Simulation"
+        ),
     ] = 0,
     jobs: Annotated[
         int | None,
-        option("Images", "This many threads read the images. Default: one for each core.", min=1),
+        Option(min=1, help="This many threads read the images. Default: one for each core.", panel="Images"),
     ] = None,
     device: Annotated[
-        DeviceName | None, option("Images", "The timm generator runs on this device. Default: auto.")
+        DeviceName | None,
+        Option(help="The timm generator runs on this device. Default: auto.", panel="Images"),
     ] = None,
     *,
     read_options: Annotated[
