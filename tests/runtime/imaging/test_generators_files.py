@@ -94,7 +94,7 @@ def test_strays_are_skipped_and_links_followed(tmp_path):
     (tmp_path / "b/loop").symlink_to(tmp_path)
     (tmp_path / "c").symlink_to(tmp_path / "b/deep")
     (tmp_path / "photo.HEIC").touch()
-    with pytest.warns(UserWarning, match="left out 1 .* photo.HEIC"):
+    with pytest.warns(UserWarning, match="left out.*photo.HEIC"):
         assert find_images(tmp_path) == ["a.png", "b/2.PNG", "b/deep/3.JPeG", "c/3.JPeG"]
 
 

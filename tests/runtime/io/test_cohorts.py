@@ -73,7 +73,7 @@ def test_coords_are_found_from_inside_the_folder_of_features(monkeypatch):
 
 def test_listed_files_of_one_name_are_refused():
     np.savez("listed.npz", files=["a/features.npy", "b/features.npy"], ids=["a", "b"])
-    with pytest.raises(InputError, match="more than one file named 'features'"):
+    with pytest.raises(InputError, match="more than one file for bag 'features'"):
         read_bags("listed.npz")
 
 

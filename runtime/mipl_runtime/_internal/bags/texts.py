@@ -63,9 +63,12 @@ def check_distinct_names(names: Iterable[str], what: str) -> None:
     seen: dict[str, str] = {}
     for name in sorted(names):
         if (other := seen.get(squeezed := fold(name).replace(" ", ""))) is not None:
-            raise InputError(
-                f"{what} {other!r} and {name!r} are the same, or differ only in case, spaces or .0"
+            cause = (
+                "are the same"
+                if other == name
+                else "differ only in case or spaces, or by .0: spell them alike"
             )
+            raise InputError(f"{what} {other!r} and {name!r} {cause}")
         seen[squeezed] = name
 
 

@@ -96,7 +96,7 @@ def by_name(files: Sequence[Path], names: Sequence[str] = ()) -> dict[str, Path]
     """By default, a file's name without its extension."""
     names = names or [file.stem for file in files]
     if twins := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"has more than one file named {twins[0]!r}, which is a bag's id: keep one of them")
+        raise InputError(f"has more than one file for bag {twins[0]!r}: give each file its own name")
     return dict(zip(names, files, strict=True))
 
 

@@ -40,8 +40,8 @@ def read_tables(
         said.append(sheets.read_sheet(options, ids, classes, split=split, elsewhere=own))
 
     given = replace(given.renamed(spellings), sheet=name, id=None)
-    labels = {*filter(sheets.gives_labels, rows.columns), *given.labels, given.truth} & rows.columns.keys()
-    cells = {cell for column in labels for cell in rows.columns[column]}
+    labels = {*filter(sheets.gives_labels, rows.columns), *given.labels, given.truth}
+    cells = {cell for column, texts in rows.columns.items() if column in labels for cell in texts}
     known = {part for cell in cells for part in cell.replace("|", ";").split(";")}
     known |= {*(classes or ()), *(named for sheet in said for named in sheet.classes())}
     known |= set(sheets.read_class_map(options.class_map).meanings if options.class_map else ())
