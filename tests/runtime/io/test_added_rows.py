@@ -1,12 +1,14 @@
 """Adding a row may turn a result into a refusal, or a refusal into a result, but changes no other row."""
 
 import random
+from contextlib import suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import pytest
 
-from mipl_runtime import InputError
+from mipl_runtime import InputError, read_bags
 from mipl_runtime._internal.sheets import ReadOptions, read_sheet
 from tests.runtime.io.sheets import sheet
 
@@ -78,3 +80,14 @@ def test_adding_a_row_changes_the_meaning_of_no_other(kind):
                 assert before[1].group == after[1].group, longer
             rows = longer
     assert compared >= 5
+
+
+def test_adding_a_row_changes_no_other_rows_number():
+    def first_number(*cells):
+        table = sheet(" / ".join(["bag;u", *(f"b;{cell}" for cell in cells)]))
+        with suppress(InputError):
+            return float(read_bags(table, bag_column="bag").instances[0, 0])
+
+    for first, added in product(["1,234", "1.234", "0,5", "1,234.5", "1 234"], repeat=2):
+        assert len({first_number(first), first_number(first, added)} - {None}) < 2, (first, added)
+    assert (first_number("1,234"), first_number("1,234", "0,5")) == (None, pytest.approx(1.234))

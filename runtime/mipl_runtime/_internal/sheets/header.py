@@ -29,7 +29,7 @@ PATIENT = re.compile(
     rf"{_PERSON}s?{_NUMBERING}?(\((anon|pseudo|code|id).*\))?|.*(patient|subject|participant|donor)('s)?{_NUMBERING}"
     rf"|(.*{_PERSON})?submitterid|mrn|pid|pat|pseudonym|(pat|pt|subj)\.?{_NUMBERING}"
 )
-STUDY = re.compile(rf"study{_NUMBERING}")  # a patient's number in the study, unless a column has the patients
+STUDY = re.compile(r"study(no\.?|nr\.?|num|number|#)")  # a patient's, unless a column has the patients
 GROUP = re.compile(rf"group(id)?|{STUDY.pattern}|{PATIENT.pattern}")
 SITE = re.compile("(site|centre|center|hospital)(id|name)?")
 ROLE_NAMES = {"reader": READER, "truth": TRUTH, "group": GROUP, "site": SITE}  # each has its --ROLE-column
