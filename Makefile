@@ -9,13 +9,14 @@ export ORT_DISABLE_TELEMETRY := 1
 
 BIN := $(abspath $(VENV))/bin
 RUN := PATH="$(BIN):$$PATH"
+PYTEST := $(RUN) MAKEFLAGS= OMP_NUM_THREADS=1 pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 BENCHMARKS := $(foreach set,mnist fmnist birdsong sival,$(set)-r1 $(set)-r2 $(set)-r3)
 CRC := crc-row crc-sbn crc-kmeans crc-sift
 PAPER_METHODS := promipl-paper promipl-paper:entropy-weight=0 promipl-paper:reconstruction-weight=0 promipl \
 	elimipl demipl miplgp $(foreach method,proden rc lws cavl pl-aggd,$(method)-mean $(method)-maxmin)
 
-.PHONY: install demo train test test-slow lint docs pictures test-gpu gpu-report bench reproduce asan sanitize
+.PHONY: install demo train test test-slow test-all lint docs pictures test-gpu gpu-report bench reproduce asan sanitize
 
 install: $(VENV)/train.installed
 
@@ -33,10 +34,13 @@ reproduce: install
 	$(RUN) mipl-eval $(BENCHMARKS) $(CRC) $(addprefix --method ,$(PAPER_METHODS)) --out results/paper $(ARGS)
 
 test: lint
-	$(RUN) OMP_NUM_THREADS=1 pytest -q -n auto --maxprocesses 4 --dist loadfile -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: $(VENV)/dev.installed
-	$(RUN) OMP_NUM_THREADS=1 pytest -q -n auto --maxprocesses 4 --dist loadfile -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
+
+test-all: $(VENV)/dev.installed
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/dev.installed
 	$(RUN) ruff check

@@ -1,6 +1,7 @@
 # libmipl, which needs only CMake and a C++20 compiler. docs/edge.md explains it.
 
 EDGE ?= build/edge
+EDGE_BUILD ?= build/libmipl
 FUZZ_CASES ?= 200000
 FUZZ_SEED ?= 1
 EDGE_JOBS ?= $(shell nproc 2>/dev/null || echo 2)
@@ -13,10 +14,10 @@ CMAKE := $(if $(HAS_CMAKE),,$(RUN) )cmake
 .PHONY: edge edge-peers fuzz
 
 edge: $(NEEDS_CMAKE)
-	$(CMAKE) -S cpp_ext -B build/libmipl -DMIPL_CUDA=$(or $(MIPL_CUDA),OFF) -DMIPL_THREADS=$(or $(MIPL_THREADS),ON) \
-		-DCMAKE_INSTALL_LIBDIR=lib
-	$(CMAKE) --build build/libmipl --parallel $(EDGE_JOBS)
-	$(CMAKE) --install build/libmipl --prefix "$(abspath $(EDGE))" --strip
+	$(CMAKE) -S "$(realpath cpp_ext)" -B "$(EDGE_BUILD)" -DMIPL_CUDA=$(or $(MIPL_CUDA),OFF) \
+		-DMIPL_THREADS=$(or $(MIPL_THREADS),ON) -DCMAKE_INSTALL_LIBDIR=lib
+	$(CMAKE) --build "$(EDGE_BUILD)" --parallel $(EDGE_JOBS)
+	$(CMAKE) --install "$(EDGE_BUILD)" --prefix "$(abspath $(EDGE))" --strip
 
 fuzz: $(NEEDS_CMAKE)
 	$(CMAKE) -S cpp_ext -B build/fuzz -DMIPL_TESTS=ON -DMIPL_SANITIZE=ON -DCMAKE_BUILD_TYPE=None

@@ -1,12 +1,22 @@
 """Options and fixtures that every test folder shares."""
 
+import gc
 import os
+import uuid
 from functools import cache, partial
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Each test gets an empty cache, but these two are slow to fill, and are not ours.
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+os.environ.setdefault("MPLCONFIGDIR", str(_CACHE / "matplotlib"))
+os.environ.setdefault("HF_HOME", str(_CACHE / "huggingface"))
+
+# The workers take the files in order, so the longest must not come last.
+_LONGEST = ("test_tutorial.py", "test_ray.py", "test_library.py")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -17,6 +27,20 @@ def pytest_configure():
 
     torch.cuda.device_count()  # the driver reads CUDA_VISIBLE_DEVICES once, and must not first do so in a CPU test
     torch.cuda.is_available()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()  # importing makes millions of objects, and next to no garbage
+    try:
+        return (yield)
+    finally:
+        gc.freeze()  # or each full collection would walk through every library
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: (*_LONGEST, item.path.name).index(item.path.name))
 
 
 def pytest_addoption(parser):
@@ -51,7 +75,7 @@ def gpu_only_if_marked(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_remembered_verdicts(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex))
 
 
 @pytest.fixture

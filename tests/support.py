@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from mipl_runtime import Bags
+from mipl_runtime._internal.backends import library
 from mipl_training._internal.fitting import Checkpoint, Trainer
 from mipl_training._internal.methods import resolve_settings
 
@@ -40,6 +41,13 @@ def make_bags(count=160, *, seed=0, width=6, sizes=(3, 6), shares=(1, 1, 1, 1)):
     ids = [f"bag-{index:03}" for index in range(count)]
     arrays = {"candidates": candidates, "labels": labels, "classes": CLASSES, "ids": ids}
     return Bags.from_arrays((instances + 4) * scales, offsets, **arrays)
+
+
+def open_in_onnxruntime(graph):
+    """On one thread, since ONNX Runtime's others spin while they wait."""
+    options = library().SessionOptions()
+    options.intra_op_num_threads = 1
+    return library().InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
 def write_h5(path, extractor=None, **arrays):

@@ -4,10 +4,12 @@ import pandas
 import pytest
 
 from docs.pictures import run_tutorial
+from tests.edge.building import sharing_make_flags
 
 
 @pytest.mark.slow
-def test_the_tutorial_ends_with_the_right_grades(tmp_path):
+def test_the_tutorial_ends_with_the_right_grades(tmp_path, monkeypatch):
+    monkeypatch.setenv("MAKEFLAGS", sharing_make_flags())
     printed = run_tutorial(tmp_path)
     assert printed.splitlines()[-1] == "class: high"
     assert "warning:" not in printed

@@ -81,8 +81,19 @@ def test_hand_computed_gradients(kernel_device):
     assert_close(scores.grad.cpu(), torch.tensor([0.25 * (4 - 7), 0.75 * (8 - 7)]))
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("shape", [(1,), (7,), (128,), (203,), (1, 32), (7, 1), (25, 1), (3, 20)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        *(
+            (shape, torch.float32)
+            for shape in [(1,), (7,), (128,), (203,), (1, 32), (7, 1), (25, 1), (3, 20)]
+        ),
+        # The two narrow types share all but their conversions, so each takes half of the shapes.
+        *((shape, torch.float16) for shape in [(1,), (128,), (7, 1), (3, 20)]),
+        *((shape, torch.bfloat16) for shape in [(7,), (203,), (1, 32), (25, 1)]),
+    ],
+    ids=str,
+)
 def test_values_and_gradients_match_float64(kernel_device, dtype, shape):
     inputs = random_inputs(SIZES, shape, dtype=dtype, device=kernel_device, padding=3)
     assert_matches_float64(*inputs, temperature=0.5)

@@ -1,7 +1,8 @@
-"""One build of libmipl, for its tests and Triton's. It is kept under build/, for the next run."""
+"""One build of libmipl, for its tests, Triton's and the tutorial's. It is kept under build/, for the next run."""
 
 import fcntl
 import os
+import shlex
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -27,3 +28,10 @@ def install(prefix, target="all", component=None):
         only = ["--component", component] if component else []
         run("cmake", "--install", BUILD, "--prefix", prefix, "--strip", *only)
     return prefix
+
+
+def sharing_make_flags():
+    """The MAKEFLAGS with which `make edge` takes this build, in its turn, and does not compile everything again."""
+    BUILD.mkdir(parents=True, exist_ok=True)
+    variables = {"EDGE_BUILD": str(BUILD), "CMAKE": f"flock {shlex.quote(str(BUILD / 'lock'))} cmake"}
+    return " ".join(f"{name}={value}".replace(" ", r"\ ") for name, value in variables.items())

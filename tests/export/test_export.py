@@ -7,10 +7,10 @@ import pytest
 
 from mipl_export._internal import export
 from mipl_runtime import Classifier
-from mipl_runtime._internal.backends import engine, library
+from mipl_runtime._internal.backends import engine
 from mipl_runtime._internal.base import file_sha256
 from mipl_runtime._internal.model import ModelFile
-from tests.support import CLASSES, make_bags, train
+from tests.support import CLASSES, make_bags, open_in_onnxruntime, train
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_the_file_runs_in_plain_onnx_runtime(command, checkpoint):
         "rows": np.int32([[0, -1, -1], [1, 2, 3], [4, 5, -1]]),
         "candidates": bags.candidates,
     }
-    session = library().InferenceSession("plain.onnx", providers=["CPUExecutionProvider"])
+    session = open_in_onnxruntime("plain.onnx")
     probabilities, posterior, attention = session.run(["probabilities", "posterior", "attention"], inputs)
     expected = checkpoint.predict(bags.instances, [0, 1, 4, 6], candidates=bags.candidates, attention=True)
     np.testing.assert_allclose(

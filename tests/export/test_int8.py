@@ -14,11 +14,10 @@ from mipl_export._internal.graph import build_graph
 from mipl_export._internal.quantise import quantise, stored_weights
 from mipl_ext import _cpu
 from mipl_runtime import Bags, Classifier, InputError
-from mipl_runtime._internal.backends import library
 from mipl_runtime._internal.model import Architecture, Layer, ModelFile
 from mipl_training import load_checkpoint
 from tests.cpp_ext.forward_reference import random_bags, random_weights, reference_predict
-from tests.support import make_bags
+from tests.support import make_bags, open_in_onnxruntime
 
 SIZES = [1, 2, 3, 4, 5, 6, 7, 17, 95, 96, 97, 200, *[3] * 30]
 SHAPES = {
@@ -134,7 +133,7 @@ def test_the_graph_matches_numpy_in_standard_operators(shape):
         "rows": np.arange(160, dtype="i4").reshape(40, 4),
         "candidates": candidates,
     }
-    session = library().InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
+    session = open_in_onnxruntime(graph.SerializeToString())
     exact_probabilities, _, exact_posterior, _ = int8_reference(
         in_int8(weights), instances, offsets, candidates
     )

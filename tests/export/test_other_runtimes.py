@@ -14,19 +14,22 @@ from numpy.testing import assert_allclose
 
 from benchmarks.peers import import_openvino
 from mipl_runtime import Classifier
-from mipl_runtime._internal.backends import library
-from tests.support import make_bags, offsets_of
+from tests.support import make_bags, offsets_of, open_in_onnxruntime
 
 ROOT = Path(__file__).parents[2]
 (RECIPE,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/other-runtimes.md").read_text(), re.DOTALL)
 
 
 def in_onnxruntime(path, inputs):
-    return library().InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, inputs)
+    return open_in_onnxruntime(path).run(None, inputs)
 
 
 def in_openvino(path, inputs):
-    compiled = import_openvino().Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    compiled = (
+        import_openvino()
+        .Core()
+        .compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1})
+    )
     return compiled(inputs).to_tuple()
 
 
@@ -65,7 +68,7 @@ def test_the_recipe_and_the_whole_graph(exported, monkeypatch, tmp_path, runtime
 def check_rows(exported):
     """Checks that the graph reads `rows` as the bags `members`, among so many instances."""
     checkpoint, path = exported()
-    session = library().InferenceSession(path, providers=["CPUExecutionProvider"])
+    session = open_in_onnxruntime(path)
     instances = make_bags(20).instances
 
     def check(members, padding, count):

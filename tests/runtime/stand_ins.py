@@ -167,7 +167,9 @@ class Cudart:
 
 
 def _cpu_session(graph):
-    return _ORT.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    options = _ORT.SessionOptions()
+    options.intra_op_num_threads = 1  # any others would spin while they wait
+    return _ORT.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
 class _Faulty:

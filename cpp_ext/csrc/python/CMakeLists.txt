@@ -8,6 +8,10 @@ nanobind_add_module(_cpu NB_STATIC NOMINSIZE cpu_module.cpp cpu_pooling.cpp csv.
                     model_file.cpp novelty.cpp training_step.cpp ${shared})
 target_link_libraries(_cpu PRIVATE mipl_imaging mipl_training)
 install(TARGETS _cpu LIBRARY DESTINATION mipl_ext)
+if(TARGET nanobind-static)
+  # Its files are written to compile as one, which reads Python's headers only once.
+  set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
 
 if(with_cuda)
   if(MIPL_CUDA_EMULATOR)

@@ -40,6 +40,8 @@ def build():
         "MIPL_CUDA_EMULATOR": HERE,
         "MIPL_SANITIZE": sanitize,
         "CMAKE_BUILD_TYPE": "None",  # Only the kernels repay optimising.
+        "CMAKE_UNITY_BUILD": "ON",  # Most of the time would go to reading the same headers again.
+        "CMAKE_UNITY_BUILD_BATCH_SIZE": 0,
         "Python_EXECUTABLE": sys.executable,
         "nanobind_DIR": nanobind.cmake_dir(),
     }

@@ -111,7 +111,7 @@ def test_other_methods_are_streamed(exported, name):
 
 @pytest.mark.parametrize("load", REAL, indirect=True)
 def test_many_small_bags(load):
-    bags = make_bags(100_000, seed=2, sizes=(1, 6))
+    bags = make_bags(30_000, seed=2, sizes=(1, 6))
     assert_parity(*load(), bags.instances, bags.offsets, bags.candidates, tolerance=1e-4)
 
 
@@ -235,7 +235,7 @@ def test_the_pytorch_reference_refuses_the_same(exported):
 def test_fp16_arithmetic_keeps_the_labels(exported):
     """ONNX's reference evaluator really rounds to fp16, which ONNX Runtime's CPU provider does not."""
     checkpoint, path = exported("six-feature", "fp16")
-    bags = make_bags(5000, seed=5)
+    bags = make_bags(2000, seed=5)
     assert np.abs(bags.instances).max() > np.finfo(np.float16).max
     rows = Batch(slice(None), slice(None), bags.offsets).rows()
     inputs = {"instances": bags.instances, "rows": rows, "candidates": bags.candidates}

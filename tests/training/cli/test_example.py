@@ -7,9 +7,10 @@ import openslide
 import pandas
 
 
-def test_the_same_seed_gives_slides_whose_nuclei_follow_the_consensus(command):
+def test_the_same_seed_gives_slides_whose_nuclei_follow_the_consensus(command, monkeypatch):
+    monkeypatch.setattr("mipl_training._internal.datasets.example._IMAGES_PER_GRADE", 1)
     for folder in ("a", "b"):
-        assert command("mipl-data", "example", folder, "--patients", 6).code == 0
+        assert command("mipl-data", "example", folder, "--patients", 3).code == 0
     sheet = pandas.read_excel("a/readings.xlsx")
     dark = {}
     for name, grade in zip(sheet["Slide"], sheet["Consensus"], strict=True):

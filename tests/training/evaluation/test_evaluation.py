@@ -73,6 +73,7 @@ def test_eval_reports_what_single_runs_give_and_resumes(command, monkeypatch, on
         protocol, "run_jobs", lambda jobs, device, **_: trained.extend(jobs) or run_jobs(jobs, device)
     )
     min(Path("results/splits").iterdir()).unlink()
+    monkeypatch.setattr("mipl_training._internal.evaluation.splits_page.splits_parts", lambda _: ())
     assert command("mipl-eval", *arguments, "--splits", 2).code == 0
     assert len(trained) == 1
     monkeypatch.setattr(protocol, "code_digest", lambda: "other code")

@@ -35,7 +35,7 @@ def quick(method):
 def test_every_method_learns(method, device):
     slow = {"learning_rate": 0.03} if method.split("-")[0] in ("rc", "cavl") else {}
     narrow = {"embedding_width": 32} if method in ATTENTION_METHODS and method != "fastmipl" else {}
-    epochs = {"miplgp": 3, "pl-aggd-maxmin": 3, "promipl": 10, "promipl-plus": 10}.get(method, 30)
+    epochs = {"miplgp": 3, "pl-aggd-maxmin": 3, "promipl": 10, "promipl-plus": 10}.get(method, 20)
     assert (
         accuracy(train(BAGS, torch.device(device), method=method, epochs=epochs, **slow, **narrow), TEST)
         > 0.85
@@ -134,7 +134,7 @@ def test_a_step_could_be_captured(method):
     sampled = {"kept_instances": 4, "instance_dropout": 0.6}
     bags = make_bags(45, sizes=(5, 70)) if method == "sampled" else SMALL
     chosen = quick("promipl") | sampled if method == "sampled" else quick(method)
-    trainer, recorders = start_trainer(bags, padded=True, **chosen), []
+    trainer, recorders = start_trainer(bags, padded=True, **chosen | {"epochs": 3}), []
     step = trainer._step
 
     def recorded(row_count):

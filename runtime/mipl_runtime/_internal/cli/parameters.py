@@ -43,7 +43,6 @@ class Option:
         metavar: str | None = None,
         min: float | None = None,
         max: float | None = None,
-        show_default: bool = True,
         action: Callable[[], None] | None = None,
     ) -> None:
         self.names, self.help, self.panel, self.metavar = names, help, panel, metavar

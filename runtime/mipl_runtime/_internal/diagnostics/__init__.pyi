@@ -1,6 +1,6 @@
 from .centre import BagMeans, Centre
 from .fingerprints import TrainingFingerprints, describe_unscored, fingerprint_bags, with_their_groups
-from .leaks import check_table_features
+from .leaks import check_label_codes, check_table_features
 from .outliers import feature_limits
 from .provenance import Provenance, with_aliases
 from .shift import CohortShift, NovelTile, measure_shift
@@ -13,6 +13,7 @@ __all__ = [
     "NovelTile",
     "Provenance",
     "TrainingFingerprints",
+    "check_label_codes",
     "check_table_features",
     "describe_unscored",
     "diagnose_training_bags",

@@ -1,6 +1,6 @@
 from .candidates import Simulation, simulate_candidates
 from .dataset import Dataset, Parts, data_folder
-from .dividing import Sides, divide, in_grade_order, open_for_training, without_outliers
+from .dividing import Sides, divide, in_grade_order, open_for_training, screened_bags
 from .example import write_example
 from .folders import annotate_images, image_bags
 from .inspection import describe_bags, diagnose
@@ -35,8 +35,8 @@ __all__ = [
     "open_dataset",
     "open_for_training",
     "read_instances",
+    "screened_bags",
     "simulate_candidates",
     "split_units",
-    "without_outliers",
     "write_example",
 ]

@@ -10,7 +10,7 @@ import numpy as np
 from mipl_runtime._internal.bags import Bags, quoted
 from mipl_runtime._internal.base import Indices, InputError, Texts, counted, naming, say
 from mipl_runtime._internal.cli import report_skipped
-from mipl_runtime._internal.diagnostics import Provenance, diagnose_training_bags
+from mipl_runtime._internal.diagnostics import Provenance, check_label_codes, diagnose_training_bags
 from mipl_runtime._internal.io import is_sheet, read_source, read_with_sides, screen
 from mipl_runtime._internal.model import screen_outliers
 from mipl_runtime._internal.scores import describe_split
@@ -94,10 +94,10 @@ def divide(
         separation = describe_split([(training.groups, held_out.groups)], dataset.unit)
 
     with naming(data):
-        training = without_outliers(training, None, read_options)
+        training = screened_bags(training, None, read_options)
     if held_out is not None:
         with naming(test or data):
-            held_out = without_outliers(held_out, training, read_options)
+            held_out = screened_bags(held_out, training, read_options)
 
     calibration = None
     if calibrate is not None:
@@ -111,9 +111,14 @@ def divide(
     return Parts(training, held_out, calibration, separation), split
 
 
-def without_outliers(bags: Bags, reference: Bags | None, read_options: ReadOptions) -> Bags:
-    """Refuse, or with `--skip-bad` leave out, the bags with a value far beyond those of `reference` or their own."""
+def screened_bags(bags: Bags, reference: Bags | None, read_options: ReadOptions) -> Bags:
+    """Refuse, or with `--skip-bad` leave out, the bags with a value far beyond those of `reference` or their own.
+
+    With no `reference` they are to be trained on, so a feature that is their label's code is refused too.
+    """
     screened = screen_outliers(bags, reference, skip_bad=read_options.skip_bad)
+    if reference is None:
+        check_label_codes(screened)
     reported = {entry.id for entry in bags.skipped}
     report_skipped([entry for entry in screened.skipped if entry.id not in reported])
     return screened

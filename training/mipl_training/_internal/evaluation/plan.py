@@ -20,8 +20,8 @@ from mipl_training._internal.datasets import (
     describe_sides,
     describe_units,
     open_for_training,
+    screened_bags,
     split_units,
-    without_outliers,
 )
 from mipl_training._internal.evaluation.variants import Variant
 from mipl_training._internal.runs import fingerprint
@@ -78,7 +78,7 @@ def open_plan(
     for finding in diagnose_training_bags(dataset.bags):
         say(f"warning: {name}: {finding}")
     with naming(name):
-        screened = without_outliers(dataset.bags, None, read_options)
+        screened = screened_bags(dataset.bags, None, read_options)
     kept = np.ones(len(dataset.bags), np.bool_)
     if len(screened) < len(kept):
         kept = np.isin(dataset.bags.ids, screened.ids)
