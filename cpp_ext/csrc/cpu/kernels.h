@@ -46,19 +46,25 @@ struct QuantisedLayer {
     bool relu;
 };
 
-// x [rows, inputs] to y [rows, outputs], by way of `coded` [rows] and `codes` [rows, padded_inputs].
-// Every instruction set finds the same codes, and the same sums of codes times levels.
-using QuantisedKernel = void (*)(const QuantisedLayer&, const float* x, int64_t rows, CodedRow* coded, uint8_t* codes,
-                                 float* y);
+// Each array has a value for each feature.
+struct Scaling {
+    const float *low, *high, *mean, *scale;
+};
+
+struct QuantisedScratch {
+    float* scaled;    // [rows, inputs], of which only the first few are used, so that they stay in the L1 cache
+    CodedRow* coded;  // [rows]
+    uint8_t* codes;   // [rows, padded_inputs]
+};
+
+// x [rows, inputs] to y [rows, outputs]. With a scaling, x first goes through Kernels::scale_rows, whose answer it
+// returns. Every instruction set finds the same codes, and the same sums of codes times levels.
+using QuantisedKernel = bool (*)(const QuantisedLayer&, const Scaling*, const float* x, int64_t rows,
+                                 const QuantisedScratch&, float* y);
 
 struct QuantisedMethod {
     QuantisedKernel run;
     int panel_width;
-};
-
-// Each array has a value for each feature.
-struct Scaling {
-    const float *low, *high, *mean, *scale;
 };
 
 struct Kernels {

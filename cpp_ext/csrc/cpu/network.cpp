@@ -64,11 +64,11 @@ Tile Network::place_tile(Buffer& memory) const {
 }
 
 const float* Network::encode(const float* instances, int64_t rows, float* hidden, const Tile& tile) const {
-    float* x = tile.scaled;
     const Scaling scaling{limits_.low.data(), limits_.high.data(), mean_.data(), scale_.data()};
-    require(kernels_.scale_rows(instances, rows, sizes_.features, scaling, x), "instances are outside the limits");
-    if (encoder_.size() == 2) x = encoder_.front()(x, rows, tile.inner, tile.codes);
-    return encoder_.back()(x, rows, hidden, tile.codes);
+    float* first = encoder_.size() == 2 ? tile.inner : hidden;
+    require(encoder_.front().scale_and_run(scaling, instances, rows, tile.scaled, first, tile.codes),
+            "instances are outside the limits");
+    return encoder_.size() == 2 ? encoder_.back()(first, rows, hidden, tile.codes) : hidden;
 }
 
 void Network::score(const float* hidden, int64_t rows, float* scores, const Tile& tile) const {

@@ -19,7 +19,7 @@ LayerMethod choose_method(const Kernels& kernels, const Linear& linear, Input in
 }  // namespace
 
 PackedLayer::PackedLayer(const Kernels& kernels, const Linear& linear, Input input, Activation activation)
-    : layer_{nullptr, nullptr, linear.inputs, linear.outputs, activation == Activation::relu} {
+    : kernels_(kernels), layer_{nullptr, nullptr, linear.inputs, linear.outputs, activation == Activation::relu} {
     if (linear.quantised) {
         pack_quantised(linear, *kernels.quantised);
     } else {
@@ -82,11 +82,19 @@ int64_t PackedLayer::scratch_width() const {
     return static_cast<int64_t>((quantised_.padded_inputs + sizeof(CodedRow)) / sizeof(float));
 }
 
-float* PackedLayer::run_in_int8(const float* x, int64_t rows, float* y, float* scratch) const {
+bool PackedLayer::scale_and_run(const Scaling& scaling, const float* x, int64_t rows, float* scaled, float* y,
+                                float* scratch) const {
+    if (run_quantised_) return run_in_int8(&scaling, x, rows, scaled, y, scratch);
+    const bool within = kernels_.scale_rows(x, rows, inputs(), scaling, scaled);
+    run_(layer_, scaled, rows, y);
+    return within;
+}
+
+bool PackedLayer::run_in_int8(const Scaling* scaling, const float* x, int64_t rows, float* scaled, float* y,
+                              float* scratch) const {
     auto* codes = reinterpret_cast<uint8_t*>(scratch);
     auto* coded = reinterpret_cast<CodedRow*>(codes + rows * quantised_.padded_inputs);
-    run_quantised_(quantised_, x, rows, coded, codes, y);
-    return y;
+    return run_quantised_(quantised_, scaling, x, rows, {scaled, coded, codes}, y);
 }
 
 }  // namespace mipl::cpu

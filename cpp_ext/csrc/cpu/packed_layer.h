@@ -22,19 +22,26 @@ public:
 
     // x [rows, inputs] to y [rows, outputs], which it returns.
     float* operator()(const float* x, int64_t rows, float* y, float* scratch = nullptr) const {
-        if (run_quantised_) return run_in_int8(x, rows, y, scratch);
-        run_(layer_, x, rows, y);
+        if (run_quantised_) {
+            run_in_int8(nullptr, x, rows, nullptr, y, scratch);
+        } else {
+            run_(layer_, x, rows, y);
+        }
         return y;
     }
     float* operator()(const float* x, int64_t rows, Buffer& y) const {
         return (*this)(x, rows, y.reserve(rows * outputs()));
     }
+    // The same after Kernels::scale_rows, whose answer it returns. `scaled` is room for x.
+    bool scale_and_run(const Scaling& scaling, const float* x, int64_t rows, float* scaled, float* y,
+                       float* scratch) const;
 
 private:
     void pack_plain(const Linear& linear, LayerMethod method, int lanes);
     void pack_quantised(const Linear& linear, QuantisedMethod method);
-    float* run_in_int8(const float* x, int64_t rows, float* y, float* scratch) const;
+    bool run_in_int8(const Scaling*, const float* x, int64_t rows, float* scaled, float* y, float* scratch) const;
 
+    const Kernels& kernels_;
     Buffer floats_;
     BufferOf<int8_t> levels_;
     Layer layer_;  // only its sizes and activation, if the layer is quantised

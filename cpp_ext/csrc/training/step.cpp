@@ -99,6 +99,8 @@ void Step::encode(const Schedule& schedule, const Batch& batch, Range rows) {
     int64_t bag = std::upper_bound(batch.offsets, batch.offsets + batch.bags, first) - batch.offsets - 1;
     for (int64_t row = first; row < rows.end; ++row) {
         bag += row == batch.offsets[bag + 1];
+        const float* next = batch.instances + batch.positions[std::min(row + 2, batch.rows - 1)] * width;
+        for (int64_t at = 0; at < width; at += cpu::kCacheLine / sizeof(float)) __builtin_prefetch(next + at, 0, 2);
         kernels_.scale(width, batch.instances + batch.positions[row] * width,
                        batch.shifts ? batch.shifts + bag * width : nullptr, settings_.feature_mean, settings_.feature_scale,
                        batch.jitter ? batch.jitter + row * width : nullptr, jitter, scaled_[row]);

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <limits>
 #include <numeric>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -123,6 +124,29 @@ void check_quantised_layers(const Kernels& kernels, Random& random) {
             x[(row + 1) * inputs - 1] = 0;
         }
         check_quantised(kernels, linear, x, 0);
+    }
+}
+
+// An int8 layer scales a few rows at a time, as it codes them.
+void check_scaled_layers(const Kernels& kernels, Random& random) {
+    for (const auto [rows, inputs, outputs] : kShapes) {
+        const Linear linear = random_quantised_layer(random, outputs, inputs);
+        const PackedLayer layer(kernels, linear, Input::any, Activation::none);
+        const Floats low(inputs, -1), high(inputs, 1), mean = random.floats(inputs, -1), scale = random.floats(inputs, -1);
+        Floats x = random.floats(rows * inputs, -1), scaled = x, y(rows * outputs), scratch(rows * layer.scratch_width());
+        for (int64_t i = 0; i < rows * inputs; ++i) scaled[i] = (x[i] - mean[i % inputs]) * scale[i % inputs];
+        const Floats expected = run_layer(kernels, linear, scaled, Input::any, Activation::none);
+        const Scaling scaling{low.data(), high.data(), mean.data(), scale.data()};
+        const auto run = [&, rows = rows] {
+            return layer.scale_and_run(scaling, x.data(), rows, scaled.data(), y.data(), scratch.data());
+        };
+        expect(run() && y == expected, "int8 with scaling");
+        for (int64_t row = 0; row < rows; ++row) {
+            float& value = x[row * inputs + random.below(inputs)];
+            value = row % 2 ? kNaN : 2;
+            expect(!run(), "int8 outside the limits");
+            value = 0;
+        }
     }
 }
 
@@ -281,12 +305,27 @@ void check_training(const training::Kernels& kernels, Random& random) {
     }
 }
 
+void check_twister(const training::Kernels& kernels) {
+    constexpr int kWords = training::Twister::kWords;
+    std::mt19937 expected(5);
+    training::Twister twister{{5}, kWords};
+    for (int i = 1; i < kWords; ++i) twister.words[i] = 1812433253 * (twister.words[i - 1] ^ twister.words[i - 1] >> 30) + i;
+    for (const int count : {3, 700, 1, 312, 401}) {
+        std::vector<uint64_t> bits(count);
+        kernels.draw_bits(twister, count, bits.data());
+        for (const uint64_t pair : bits) expect(pair >> 32 == expected() && (pair & 0xffffffff) == expected(), "twister");
+        ++twister.used, expected();  // so that every other call splits a pair between two twists
+    }
+}
+
 void check_all(const Kernels& kernels) {
     Random random;
     check_plain_layers(kernels, random);
     check_quantised_layers(kernels, random);
+    check_scaled_layers(kernels, random);
     check_rowwise(kernels, random);
     check_training(training::active_kernels(), random);
+    check_twister(training::active_kernels());
     for (const ElementType type : {ElementType::float32, ElementType::float16, ElementType::bfloat16}) {
         for (const int64_t rows : {1, 3, 4, 7, 18, 150}) {
             check_pooling(kernels, random, type, rows, 1, rows < 20 ? 133 : 6);

@@ -3,7 +3,7 @@
 // With x = low + step * codes for a row, and weight = levels * steps + up down:
 //     y = step * steps * (levels codes) + low * steps * (levels 1) + up (down x) + bias
 #include "cpu/kernels.h"
-#include "cpu/simd/vec.h"
+#include "cpu/kernels/rowwise.h"
 
 namespace mipl::cpu::MIPL_ISA {
 namespace {
@@ -13,7 +13,7 @@ constexpr int kBlock = Quantised::kBlock;
 constexpr float kLeastStep = 1e-20f;  // for a row whose inputs are all equal
 
 // Projecting takes half the directions at a time, for as many rows as fill three quarters of the registers.
-constexpr int kDirections = kRank / 2;
+constexpr int kDirections = 4;
 constexpr int kProjectedRows = 3 * kRegisters / 4 / kDirections;
 
 template <int R>
@@ -30,37 +30,51 @@ MIPL_INLINE void project(const QuantisedLayer& layer, const float* x, CodedRow* 
                 MIPL_UNROLL for (int r = 0; r < R; ++r) sum[r][k] = fma(values[r], direction, sum[r][k]);
             }
         });
+        MIPL_UNROLL for (int r = 0; r < R; ++r) store_sums(coded[r].projections + first, sum[r]);
+    }
+}
+
+template <int R>
+MIPL_INLINE void find_ranges(const float* x, int64_t inputs, CodedRow* coded) {
+    Vec lowest[R], highest[R];
+    MIPL_UNROLL for (int r = 0; r < R; ++r) lowest[r] = highest[r] = splat(x[r * inputs]);
+    for_each_vector(inputs, [&](int64_t at, int lanes) __attribute__((always_inline)) {
         MIPL_UNROLL for (int r = 0; r < R; ++r) {
-            MIPL_UNROLL for (int k = 0; k < kDirections; ++k) coded[r].projections[first + k] = sum_of_lanes(sum[r][k]);
+            Vec values = load(x + r * inputs + at, lanes);
+            if (lanes < kLanes) values = blend(lanes, values, lowest[r]);
+            lowest[r] = min(lowest[r], values), highest[r] = max(highest[r], values);
         }
+    });
+    MIPL_UNROLL for (int r = 0; r < R; ++r) {
+        const float low = -max_of_lanes(-lowest[r]), step = (max_of_lanes(highest[r]) - low) / Quantised::kTopCode;
+        coded[r].low = low;
+        coded[r].step = step < kLeastStep ? kLeastStep : step;
     }
 }
 
 // A NaN gives arbitrary codes, and reaches every output through the projections.
-MIPL_INLINE void code_row(const float* x, int64_t inputs, CodedRow& coded, uint8_t* codes) {
-    const Vec first = splat(x[0]);
-    Vec lowest = first, highest = first;
+MIPL_INLINE void code_row(const float* x, int64_t inputs, float low, float inverse, uint8_t* codes) {
+    const auto in_steps = [&](int64_t at, int lanes) { return (load(x + at, lanes) - low) * inverse; };
     int64_t at = 0;
-    for (; at + 2 * kLanes <= inputs; at += 2 * kLanes) {
-        const Vec one = load(x + at, kLanes), other = load(x + at + kLanes, kLanes);
-        lowest = min(lowest, min(one, other));
-        highest = max(highest, max(one, other));
+    for (; at + 4 * kLanes <= inputs; at += 4 * kLanes) {
+        Vec values[4];
+        MIPL_UNROLL for (int v = 0; v < 4; ++v) values[v] = in_steps(at + v * kLanes, kLanes);
+        store_codes(codes + at, values);
     }
     for (; at < inputs; at += kLanes) {
-        const int lanes = lanes_for(inputs - at);
-        const Vec values = blend(lanes, load(x + at, lanes), first);
-        lowest = min(lowest, values);
-        highest = max(highest, values);
-    }
-    const float low = -max_of_lanes(-lowest), exact_step = (max_of_lanes(highest) - low) / Quantised::kTopCode;
-    const float step = exact_step < kLeastStep ? kLeastStep : exact_step, inverse = 1 / step;
-    coded.low = low;
-    coded.step = step;
-    for_each_vector(inputs, [&](int64_t at, int lanes) {
         // Adding 2^23 rounds to an integer, which lands in the low bits.
-        const Vec rounded = (load(x + at, lanes) - low) * inverse + 0x1p23f;
-        store_bytes(codes + at, Words(rounded) & Quantised::kTopCode);
-    });
+        store_bytes(codes + at, Words(in_steps(at, lanes_for(inputs - at)) + 0x1p23f) & Quantised::kTopCode);
+    }
+}
+
+template <int R>
+__attribute__((noinline)) void code_rows(const QuantisedLayer& layer, const float* x, CodedRow* coded, uint8_t* codes) {
+    const int64_t inputs = layer.inputs, stride = layer.padded_inputs;
+    find_ranges<R>(x, inputs, coded);
+    float inverses[R];
+    for (int r = 0; r < R; ++r) inverses[r] = 1 / coded[r].step;
+    project<R>(layer, x, coded);
+    for (int r = 0; r < R; ++r) code_row(x + r * inputs, inputs, coded[r].low, inverses[r], codes + r * stride);
 }
 
 template <int Q, int R, int V>
@@ -104,21 +118,29 @@ MIPL_INLINE void quantised_block(const QuantisedLayer& layer, int64_t column, co
     Ints sums[R * V];
     multiply<R, V>(codes, layer.padded_inputs, layer.levels + column * layer.padded_inputs, sums);
 
+    const float* terms = layer.terms + column * kTerms;
+    const auto term = [&](int t, int v) { return load(terms + (t * V + v) * kLanes, kLanes); };
+    Vec result[R][V];
+    MIPL_UNROLL for (int r = 0; r < R; ++r) {
+        MIPL_UNROLL for (int v = 0; v < V; ++v) {
+            const Vec start = fma(splat(coded[r].low), term(kWeightSum, v), term(kBias, v));
+            result[r][v] = fma(__builtin_convertvector(sums[r * V + v], Vec), term(kStep, v) * coded[r].step, start);
+        }
+    }
+#pragma GCC unroll 1
+    for (int k = 0; k < kRank; ++k) {
+        MIPL_UNROLL for (int r = 0; r < R; ++r) {
+            const Vec factor = splat(coded[r].projections[k]);
+            MIPL_UNROLL for (int v = 0; v < V; ++v) result[r][v] = fma(factor, term(k, v), result[r][v]);
+        }
+    }
     const Vec floor = floor_for(layer.relu);
     const int64_t outputs = layer.outputs;
-    for (int v = 0; v < V && column + v * kLanes < outputs; ++v) {
-        const float* terms = layer.terms + column * kTerms + v * kLanes;
-        Vec term[kTerms];
-        MIPL_UNROLL for (int t = 0; t < kTerms; ++t) term[t] = load(terms + t * V * kLanes, kLanes);
+    MIPL_UNROLL for (int v = 0; v < V; ++v) {
         const int64_t first = column + v * kLanes;
+        if (first >= outputs) break;
         const int lanes = lanes_for(outputs - first);
-        MIPL_UNROLL for (int r = 0; r < R; ++r) {
-            const CodedRow& row = coded[r];
-            Vec result = fma(splat(row.low), term[kWeightSum], term[kBias]);
-            result = fma(__builtin_convertvector(sums[r * V + v], Vec), term[kStep] * row.step, result);
-            MIPL_UNROLL for (int k = 0; k < kRank; ++k) result = fma(splat(row.projections[k]), term[k], result);
-            store(y + r * outputs + first, max(floor, result), lanes);
-        }
+        MIPL_UNROLL for (int r = 0; r < R; ++r) store(y + r * outputs + first, max(floor, result[r][v]), lanes);
     }
 }
 
@@ -130,13 +152,14 @@ MIPL_INLINE void for_each_block(int64_t rows, const Body& body) {
     for (; row < rows; ++row) body(Constant<1>{}, row);
 }
 
-void quantised_layer(const QuantisedLayer& layer, const float* x, int64_t rows, CodedRow* coded, uint8_t* codes,
-                     float* y) {
-    for_each_block<kProjectedRows>(rows, [&](auto count, int64_t first) {
-        project<count.value>(layer, x + first * layer.inputs, coded + first);
-        for (int64_t row = first; row < first + count.value; ++row) {
-            code_row(x + row * layer.inputs, layer.inputs, coded[row], codes + row * layer.padded_inputs);
-        }
+bool quantised_layer(const QuantisedLayer& layer, const Scaling* scaling, const float* x, int64_t rows,
+                     const QuantisedScratch& scratch, float* y) {
+    const auto [scaled, coded, codes] = scratch;
+    bool within = true;
+    for_each_block<kProjectedRows>(rows, [&](auto count, int64_t row) {
+        const float* given = x + row * layer.inputs;
+        if (scaling) within &= scale_rows(given, count.value, layer.inputs, *scaling, scaled);
+        code_rows<count.value>(layer, scaling ? scaled : given, coded + row, codes + row * layer.padded_inputs);
     });
     for (int64_t column = 0; column < layer.outputs; column += kIntVectors * kLanes) {
         for_each_block<kIntRows>(rows, [&](auto count, int64_t row) {
@@ -144,6 +167,7 @@ void quantised_layer(const QuantisedLayer& layer, const float* x, int64_t rows, 
                                          y + row * layer.outputs);
         });
     }
+    return within;
 }
 
 }  // namespace

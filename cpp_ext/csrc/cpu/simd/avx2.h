@@ -78,6 +78,19 @@ inline void store_bytes(uint8_t* to, Words x) {
                                            _mm256_extracti128_si256(in_each_half, 1)));
 }
 
+inline void store_codes(uint8_t* to, const Vec (&x)[4]) {
+    const auto pack = [](Vec a, Vec b) { return _mm256_packs_epi32(_mm256_cvtps_epi32(a), _mm256_cvtps_epi32(b)); };
+    const __m256i by_halves = _mm256_packus_epi16(pack(x[0], x[1]), pack(x[2], x[3]));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                        _mm256_permutevar8x32_epi32(by_halves, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+}
+
+inline void store_sums(float* to, const Vec (&x)[4]) {
+    const auto fold = [](Vec a, Vec b) { return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd); };
+    const Vec by_halves = fold(fold(x[0], x[1]), fold(x[2], x[3]));
+    _mm_storeu_ps(to, _mm256_castps256_ps128(by_halves) + _mm256_extractf128_ps(by_halves, 1));
+}
+
 inline Levels load_levels(const int8_t* from) { return _mm256_loadu_si256(reinterpret_cast<const Levels*>(from)); }
 inline Partial begin_block(Ints) { return Partial{}; }
 

@@ -48,6 +48,20 @@ inline void store_bytes(uint8_t* to, Words x) {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(__m512i(x)));
 }
 
+inline void store_codes(uint8_t* to, const Vec (&x)[4]) {
+    const auto pack = [](Vec a, Vec b) { return _mm512_packs_epi32(_mm512_cvtps_epi32(a), _mm512_cvtps_epi32(b)); };
+    const __m512i by_quarters = _mm512_packus_epi16(pack(x[0], x[1]), pack(x[2], x[3]));
+    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    _mm512_storeu_si512(to, _mm512_permutexvar_epi32(order, by_quarters));
+}
+
+inline void store_sums(float* to, const Vec (&x)[4]) {
+    const auto fold = [](Vec a, Vec b) { return _mm512_shuffle_ps(a, b, 0x88) + _mm512_shuffle_ps(a, b, 0xdd); };
+    const Vec by_quarters = fold(fold(x[0], x[1]), fold(x[2], x[3]));
+    const __m256 by_halves = _mm512_castps512_ps256(by_quarters) + _mm512_extractf32x8_ps(by_quarters, 1);
+    _mm_storeu_ps(to, _mm256_castps256_ps128(by_halves) + _mm256_extractf128_ps(by_halves, 1));
+}
+
 inline Levels load_levels(const int8_t* from) { return _mm512_loadu_si512(from); }
 
 inline __m512i splat_four(const uint8_t* codes) {

@@ -65,6 +65,17 @@ inline void store_bytes(uint8_t* to, Words x) {
     __builtin_memcpy(to, &four, 4);
 }
 
+inline void store_codes(uint8_t* to, const Vec (&x)[4]) {
+    const auto pack = [](Vec a, Vec b) {
+        return uint8x16_t(vuzp1q_u16(uint16x8_t(vcvtnq_u32_f32(a)), uint16x8_t(vcvtnq_u32_f32(b))));
+    };
+    vst1q_u8(to, vuzp1q_u8(pack(x[0], x[1]), pack(x[2], x[3])));
+}
+
+inline void store_sums(float* to, const Vec (&x)[4]) {
+    vst1q_f32(to, vpaddq_f32(vpaddq_f32(x[0], x[1]), vpaddq_f32(x[2], x[3])));
+}
+
 inline Levels load_levels(const int8_t* from) { return vld1q_s8(from); }
 
 // No code is above 127, so each is the same number as a signed byte.

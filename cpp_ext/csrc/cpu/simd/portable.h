@@ -80,6 +80,14 @@ inline void store_bytes(uint8_t* to, Words x) {
     for (int lane = 0; lane < kLanes; ++lane) to[lane] = static_cast<uint8_t>(x[lane]);
 }
 
+inline void store_codes(uint8_t* to, const Vec (&x)[4]) {
+    for (int i = 0; i < 4; ++i) store_bytes(to + i * kLanes, Words(x[i] + 0x1p23f) & 127);
+}
+
+inline void store_sums(float* to, const Vec (&x)[4]) {
+    for (int i = 0; i < 4; ++i) to[i] = sum_of_lanes(x[i]);
+}
+
 inline Levels load_levels(const int8_t* from) {
     const Partial pairs = load_lanes<Partial>(from, kLanes);
     return {pairs << 8 >> 8, pairs >> 8};

@@ -10,6 +10,8 @@
 // And for int8 products, in which each lane takes four inputs at a time:
 //     Ints, Levels             kLanes signed 32-bit sums; four signed bytes for each
 //     store_bytes(to, x)       the low byte of every lane
+//     store_codes(to, x[4])    the nearest integers to four vectors from 0 to 127, as bytes
+//     store_sums(to, x[4])     the sum of each vector's lanes
 //     Partial                  sums in progress over one block of 16 inputs, which may be only 16 bits wide
 //     begin_block(sums), add_products<Q>(partial, codes, levels), end_block(sums, partial)
 //                              the second adds the products with codes[4 Q] to codes[4 Q + 3], for Q from 0 to 3
