@@ -11,7 +11,19 @@ from typing import Any
 
 import torch
 
-from benchmarks import agreement, edge, images, inference, int8, pooling, process, serving, slides, training
+from benchmarks import (
+    agreement,
+    edge,
+    images,
+    inference,
+    int8,
+    other_install,
+    pooling,
+    process,
+    serving,
+    slides,
+    training,
+)
 from mipl_ext import _cpu
 from mipl_runtime._internal.backends import library
 from mipl_runtime._internal.base import make_folder
@@ -22,6 +34,7 @@ PARTS = {
     "pooling": pooling,
     "inference": inference,
     "int8": int8,
+    "other-install": other_install,
     "agreement": agreement,
     "edge": edge,
     "images": images,

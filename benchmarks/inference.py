@@ -31,6 +31,7 @@ CASES = {
         Case("six-feature", 7_000, candidates=True),
         Case("class-wise", 7_000),
         Case("birdsong", 390),
+        Case("cohort", 40),
         Case("slide", 4),
     ],
     "cuda": [
@@ -157,7 +158,7 @@ def _describe(row: dict[str, Any]) -> str:
 
 
 def format_table(rows: list[dict[str, Any]]) -> str:
-    lines = [["Model", "Bags", "Ours, µs", "Floor", "Best peer", "Ratio"]]
+    lines = [["Model", "Bags", "Ours, µs", "Floor, µs", "Fastest peer", "Times faster"]]
     for row in rows:
         lines.append(
             [

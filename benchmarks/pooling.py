@@ -159,11 +159,8 @@ def run(device: str) -> list[dict[str, Any]]:
 
 
 def format_table(rows: list[dict[str, Any]]) -> str:
-    """Each cell has the forward pass, then both passes."""
-    lines = [["Workload", "Ours, ms", "Floor", "Ratio"]]
-    for workload in WORKLOADS:
-        passes = [row for row in rows if row["workload"] == workload]
-        ours = ", ".join(f"{row['timings']['ours']['median_us'] / 1e3:.3g}" for row in passes)
-        floor = ", ".join(f"{row['floor_us'] / 1e3:.3g}" for row in passes)
-        lines.append([workload, ours, floor, ", ".join(f"{row['speedup']:.1f}" for row in passes)])
+    lines = [["Workload", "Pass", "Ours, ms", "Floor, ms", "Times faster than the fastest peer"]]
+    for row in rows:
+        times = (f"{time / 1e3:.3g}" for time in (row["timings"]["ours"]["median_us"], row["floor_us"]))
+        lines.append([row["workload"], row["pass"], *times, f"{row['speedup']:.1f}"])
     return markdown(lines)

@@ -30,6 +30,7 @@ SHAPES = {
     "six-feature": Shape(6, 7, (3, 6)),
     "class-wise": Shape(6, 7, (3, 6), {"heads": "class", "standardize": False}),
     "birdsong": Shape(38, 13, (25, 76)),
+    "cohort": Shape(512, 5, (100, 400), {"layers": 1, "heads": "shared"}),
     "slide": Shape(1024, 7, (2_000, 14_000), {"embedding_width": 512, "attention_width": 128}),
 }
 
