@@ -16,7 +16,7 @@ CRC := crc-row crc-sbn crc-kmeans crc-sift
 PAPER_METHODS := promipl-paper promipl-paper:entropy-weight=0 promipl-paper:reconstruction-weight=0 promipl \
 	elimipl demipl miplgp $(foreach method,proden rc lws cavl pl-aggd,$(method)-mean $(method)-maxmin)
 
-.PHONY: install demo train test test-slow test-all lint docs pictures test-gpu gpu-report bench reproduce asan sanitize
+.PHONY: install demo train test test-quick test-slow lint docs pictures test-gpu gpu-report bench reproduce asan sanitize
 
 install: $(VENV)/train.installed
 
@@ -33,14 +33,13 @@ train: install
 reproduce: install
 	$(RUN) mipl-eval $(BENCHMARKS) $(CRC) $(addprefix --method ,$(PAPER_METHODS)) --out results/paper $(ARGS)
 
-test: lint
+test: lint test-quick
+
+test-quick: $(VENV)/dev.installed
 	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: $(VENV)/dev.installed
 	$(PYTEST) -m slow $(ARGS)
-
-test-all: $(VENV)/dev.installed
-	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/dev.installed
 	$(RUN) ruff check

@@ -24,5 +24,5 @@ $(TRITON_SERVER): | $(VENV)/tools.installed
 # The wheel is for x86-64 Linux with glibc 2.35 or later. Elsewhere the tests and the benchmark say that it is absent.
 GLIBC_MINOR := $(shell getconf GNU_LIBC_VERSION 2>/dev/null | cut -d. -f2)
 ifeq ($(shell uname -sm) $(call below,34,$(GLIBC_MINOR)),Linux x86_64 yes)
-  test-slow test-all bench: triton-server
+  test-slow bench: triton-server
 endif
