@@ -10,6 +10,7 @@ import pytest
 from mipl_export._internal import triton
 from mipl_export._internal.export import convert
 from mipl_runtime import Classifier, InputError
+from mipl_runtime._internal.diagnostics import Provenance
 from tests.support import make_bags
 
 
@@ -109,7 +110,28 @@ def test_a_failed_write_leaves_no_version(model, tmp_path, monkeypatch):
     assert contents(tmp_path / "model") == ["1", "1/model.mipl", "config.pbtxt"]
 
 
-def test_a_version_for_other_features_is_refused(model, tmp_path):
-    triton.add_version(tmp_path, replace(model, extractor="uni_v1"))
-    with pytest.raises(InputError, match="takes features from resnet50, and clients send uni_v1"):
-        triton.add_version(tmp_path, replace(model, extractor="resnet50"))
+@pytest.mark.parametrize(
+    ("old", "same", "other", "cause"),
+    [
+        ({"extractor": "uni_v1"}, {"extractor": "UNI_v1"}, {"extractor": "resnet50"}, "different extractors"),
+        ({"tile_microns": 128.0}, {"tile_microns": 112.0}, {"tile_microns": 256.0}, "different sizes"),
+        ({"columns": "abcdef"}, {"columns": "ABCDEF"}, {"columns": "bacdef"}, "another order"),
+        ({"extractor": "columns a, b"}, {"columns": "ab"}, {"columns": "ba"}, "another order"),
+        ({"excluded": "12"}, {"excluded": "21"}, {"excluded": "13"}, "leave out different columns"),
+        ({"generator": "one"}, {"generator": "one"}, {"generator": "two"}, "different generators"),
+        ({}, {}, {"bag_by": "group"}, "--bag-by group"),
+    ],
+)
+def test_a_version_for_other_features_is_refused(model, tmp_path, old, same, other, cause):
+    def add(fields):
+        made = Provenance(model.width, **fields)
+        texts = {name: tuple(values) for name, values in made.texts.items()}
+        triton.add_version(
+            tmp_path, replace(model, generator=made.generator, extractor=made.extractor, texts=texts)
+        )
+
+    add(old)
+    with pytest.raises(InputError, match=cause):
+        add(other)
+    add(same)
+    assert contents(tmp_path) == ["1", "1/model.mipl", "2", "2/model.mipl", "config.pbtxt"]

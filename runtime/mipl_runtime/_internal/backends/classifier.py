@@ -11,7 +11,7 @@ from mipl_runtime._internal.backends.from_disk import predict_bags
 from mipl_runtime._internal.backends.selection import check_choices, select
 from mipl_runtime._internal.bags import Readings
 from mipl_runtime._internal.base import BagError, Floats, Mask, StrPath, naming
-from mipl_runtime._internal.diagnostics import Centre, Provenance, TrainingFingerprints
+from mipl_runtime._internal.diagnostics import Centre, TrainingFingerprints
 from mipl_runtime._internal.model import (
     CALIBRATED_ON,
     ModelFile,
@@ -40,9 +40,7 @@ class Classifier:
         engine = path.absolute().with_suffix(".engine")
         with naming(path):
             self._reader_model = ReaderModel.stored_in(model.arrays, model.texts, len(model.classes))
-            self.provenance = Provenance.stored_in(
-                model.architecture.width, model.generator, model.extractor, model.texts
-            )
+            self.provenance = model.provenance
             self.trained_on = TrainingFingerprints.stored_in(model.arrays)
             self.centre = Centre.stored_in(model.arrays, model.architecture.width)
             selection = select(model, backend, device, max_instances, engine)

@@ -96,7 +96,7 @@ class Provenance:
             from mipl_runtime._internal.imaging import check_same_generator
 
             check_same_generator(other.generator, self.generator)
-        if cause := self.source_differs(other):
+        if cause := self._source_differs(other):
             raise InputError(cause)
         if unconfirmed := self.unconfirmed_source(other):
             warnings.warn(unconfirmed, stacklevel=1)
@@ -113,7 +113,7 @@ class Provenance:
             f"--alias {shlex.quote(f'{theirs:.200}={ours:.200}')} declares"
         )
 
-    def source_differs(self, other: "Provenance") -> str | None:
+    def _source_differs(self, other: "Provenance") -> str | None:
         """How the `other` features' extractor or scale differs from these, with the remedy."""
         if other.extractor and self.extractor and _key(other.extractor) != _key(self.extractor):
             theirs, ours = other.extractor[:200], self.extractor[:200]
@@ -130,6 +130,27 @@ class Provenance:
                     f"has tiles of {theirs}, but the training bags' were {ours}: extract them at that scale, "
                     f"or if the files declare it wrongly give --alias {theirs}={ours}"
                 )
+        return None
+
+    def mismatch(self, other: "Provenance") -> str | None:
+        """Why two models cannot be given the same bags."""
+        if self.width != other.width:
+            return f"they take {self.width} and {other.width} features"
+        for ours, theirs, cause in (
+            (self.generator, other.generator, "their bags come from different generators"),
+            (
+                list(map(plain, self.columns)),
+                list(map(plain, other.columns)),
+                "they take different columns, or the same in another order",
+            ),
+            (set(self.excluded), set(other.excluded), "they leave out different columns"),
+        ):
+            if ours and theirs and ours != theirs:
+                return cause
+        if self.bag_by != other.bag_by:
+            return "only one of them was trained with --bag-by group"
+        if self._source_differs(other):
+            return "their features come from different extractors, or from tiles of different sizes"
         return None
 
     def naming_column(self, error: BagError) -> BagError:

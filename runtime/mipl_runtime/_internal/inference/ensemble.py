@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mipl_runtime._internal.backends import Classifier
-from mipl_runtime._internal.bags import Bags, Readings, plain
+from mipl_runtime._internal.bags import Bags, Readings
 from mipl_runtime._internal.base import Floats, InputError
 from mipl_runtime._internal.diagnostics import BagMeans, CohortShift, Provenance, measure_shift
 from mipl_runtime._internal.model import Prediction, mean_prediction
@@ -86,21 +86,10 @@ class Ensemble:
 
 
 def _obstacle(one: Classifier, other: Classifier) -> str | None:
-    ours, theirs = one.provenance, other.provenance
     if one.checkpoint_sha256 and one.checkpoint_sha256 == other.checkpoint_sha256:
         return "they are the same model, which would count twice"
     if odd := set(one.classes) ^ set(other.classes):
         return f"only one of them has the class {min(odd)!r}"
-    if one.width != other.width:
-        return f"they take {one.width} and {other.width} features"
-    if ours.generator != theirs.generator:
-        return "their bags come from different generators"
-    if ours.columns and theirs.columns and list(map(plain, ours.columns)) != list(map(plain, theirs.columns)):
-        return "they take different columns, or the same in another order"
-    if ours.bag_by != theirs.bag_by:
-        return "only one of them was trained with --bag-by group"
     if bool(one.readers) != bool(other.readers):
         return "only one of them was trained with --readers"
-    if ours.source_differs(theirs):
-        return "their features come from different extractors, or from tiles of different sizes"
-    return None
+    return one.provenance.mismatch(other.provenance)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from mipl_runtime._internal.base import InputError
+from mipl_runtime._internal.diagnostics import Provenance
 from mipl_runtime._internal.imaging import check_image_probes
 from mipl_runtime._internal.model.architecture import Architecture
 from mipl_runtime._internal.model.conformal import CLASS_ORDER
@@ -28,6 +29,10 @@ class Description:
     @property
     def width(self) -> int:
         return self.architecture.width
+
+    @property
+    def provenance(self) -> Provenance:
+        return Provenance.stored_in(self.width, self.generator, self.extractor, self.texts)
 
     @property
     def ordinal(self) -> bool:
@@ -54,11 +59,7 @@ class _Served(Protocol):
     @property
     def classes(self) -> tuple[str, ...]: ...
     @property
-    def width(self) -> int: ...
-    @property
-    def generator(self) -> str | None: ...
-    @property
-    def extractor(self) -> str | None: ...
+    def provenance(self) -> Provenance: ...
 
 
 def check_successor(old: _Served, new: _Served) -> None:
@@ -66,8 +67,5 @@ def check_successor(old: _Served, new: _Served) -> None:
     if new.classes != old.classes:
         what = "its classes in another order" if set(new.classes) == set(old.classes) else "other classes"
         raise InputError(f"the new model has {what}, so clients would misread its labels")
-    if new.width != old.width:
-        raise InputError(f"the new model takes {new.width} features, and clients send {old.width}")
-    for before, now in ((old.extractor, new.extractor), (old.generator, new.generator)):
-        if before and now and before.casefold() != now.casefold():
-            raise InputError(f"the new model takes features from {now:.200}, and clients send {before:.200}")
+    if cause := old.provenance.mismatch(new.provenance):
+        raise InputError(f"the new model does not take the bags that clients send to the old one: {cause}")
