@@ -174,6 +174,8 @@ def test_bags_of_an_unconfirmed_generator_are_refused_if_they_look_otherwise(
     replace(OTHERS, generator=of_bags, instances=OTHERS.instances * np.float32(3)).save("other.npz")
     assert f"--alias {alias} declares" in command("mipl-infer", "other.npz", "-o", "other.csv").refusal()
     assert not Path("other.csv").exists()
+    Bags.from_arrays(OTHERS.instances[:4] * 3, [0, 4], generator=of_bags).save("one.npz")
+    assert results(command("mipl-infer", "one.npz")).unfamiliar.tolist() == [True]
     declared = command("mipl-infer", "other.npz", "--alias", alias)
     assert (results(declared).unfamiliar.all(), "do not say" in declared.err) == (True, False)
 

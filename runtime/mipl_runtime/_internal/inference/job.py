@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from mipl_runtime._internal.explaining import Destination, Explained, SlideFolder
 
 
-_MOST_UNFAMILIAR = 0.5
+_MOST_UNFAMILIAR, _SPARE_BAGS = 0.5, 2  # so few may be unfamiliar by chance, even if they are the only ones
 
 
 class JobOutput(NamedTuple):
@@ -38,10 +38,10 @@ class JobOutput(NamedTuple):
         results = join_bag_predictions([part.results for part in parts])
         unconfirmed = [part for part in parts if part.unconfirmed]
         flags = [own for part in unconfirmed if (own := part.results.prediction.unfamiliar) is not None]
-        if flags and (share := np.concatenate(flags).mean()) > _MOST_UNFAMILIAR:
-            raise InputError(
-                f"{share:.0%} of the bags are unlike the training bags, and {unconfirmed[0].unconfirmed}"
-            )
+        unfamiliar, count = sum(map(np.count_nonzero, flags)), sum(map(len, flags))
+        if unfamiliar > max(_MOST_UNFAMILIAR * count, _SPARE_BAGS):
+            unlike = f"{unfamiliar / count:.0%} of the bags are unlike the training bags"
+            raise InputError(f"{unlike}, and {unconfirmed[0].unconfirmed}")
         return JobOutput(
             results,
             [one for part in parts for one in part.explained],
