@@ -20,7 +20,13 @@ from PIL import Image
 
 from mipl_runtime import InputError, read_bags
 from mipl_runtime._internal.bags import Tiles
-from mipl_runtime._internal.explaining import explain_bags, heat_map, join_explained, open_destination
+from mipl_runtime._internal.explaining import (
+    SlideFolder,
+    explain_bags,
+    heat_map,
+    join_explained,
+    open_destination,
+)
 from mipl_runtime._internal.explaining.own_files import file_stem, sort_files
 from mipl_runtime._internal.explaining.squares import place
 from mipl_runtime._internal.imaging import slides as slide_files
@@ -126,6 +132,15 @@ def test_the_map_and_the_top_tiles_lie_on_their_tissue(checkpoint, command, draw
         on_tissue = np.abs(picture - colour).max(axis=2) < 90
         on_map = panel.tiles == tile
         assert (on_tissue & on_map).sum() / (on_tissue | on_map).sum() > 0.95
+
+
+def test_slides_are_found_through_linked_folders_but_not_in_hidden_ones(command):
+    write_slide("archive/s1.tif")
+    write_slide("slides/.trash/s1.tif")
+    Path("slides/batch").symlink_to("../archive")
+    assert SlideFolder.search(Path("slides"), Path("heat-maps"), None).find("s1") == Path(
+        "slides/batch/s1.tif"
+    )
 
 
 def test_geojson_has_each_tile_from_its_top_left_corner(checkpoint, command):

@@ -10,6 +10,7 @@ from mipl_runtime._internal.bags import Tiles
 from mipl_runtime._internal.base import InputError, needing
 from mipl_runtime._internal.explaining.squares import place
 from mipl_runtime._internal.imaging import PICTURE_SUFFIXES, SLIDE_SUFFIXES, TIFF_SUFFIXES, open_scan
+from mipl_runtime._internal.io import walk
 from mipl_runtime._internal.sheets import Matcher
 
 _TILE_PICTURE = (128, 128)
@@ -33,7 +34,7 @@ class SlideFolder:
             raise InputError(f"{folder}: is not a folder: give --slides the folder that holds the slides")
         ours = None if folder.resolve().is_relative_to(without.resolve()) else without.resolve()
         suffixes = SLIDE_SUFFIXES + TIFF_SUFFIXES + PICTURE_SUFFIXES
-        paths = (path for path in folder.rglob("[!.]*") if path.suffix.lower() in suffixes)
+        paths = (path for path in walk(folder, []) if path.suffix.lower() in suffixes)
         files = {
             path.relative_to(folder).as_posix(): path for path in paths if ours not in path.resolve().parents
         }
