@@ -67,6 +67,16 @@ def test_links_follow_the_newest_run_and_spare_a_regular_file(command):
     assert Path("bags.npz").read_text() == "mine"
 
 
+def test_where_there_can_be_no_links_the_next_step_names_the_runs_own_model(command, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(1, "Operation not permitted")
+
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    finished = command("mipl-train", *QUICK)
+    (model,) = Path("runs").glob("*/model.pt")
+    assert (finished.code, finished.err.splitlines()[-1]) == (0, f"next: mipl-export {model}")
+
+
 def test_a_named_folder_is_never_overwritten(command):
     command("mipl-train", *QUICK, "--out", "run")
     assert not Path("model.pt").exists()

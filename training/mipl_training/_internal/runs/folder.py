@@ -84,7 +84,8 @@ def link_newest(folder: Path) -> list[str]:
                 stacklevel=1,
             )
         elif target.exists():
-            with suppress(FileExistsError):  # a run that ended at the same moment has taken it
+            # A run that ended at the same moment may have taken it, and some file systems have no links.
+            with suppress(OSError):
                 link.symlink_to(target)
                 linked.append(name)
     return linked
