@@ -142,7 +142,7 @@ def test_instances_become_bags_and_bags_get_new_candidates(mipl):
         ("tiles --group-pattern (", "not a regular expression"),
         ("tiles/red --simulate uniform", "needs true labels"),
         ("tiles -o bags.csv", "is named .npz"),
-        ("tiles -o nowhere/bags.npz", "there is no folder nowhere"),
+        ("tiles -o nowhere/bags.npz", "a folder that exists"),
         ("tiles/red/slide0_0.png", "give --reserved"),
     ],
 )

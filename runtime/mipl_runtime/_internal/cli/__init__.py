@@ -1,7 +1,7 @@
 """The runtime's commands, and the options and messages that every command shares."""
 
 from mipl_runtime._internal.cli.parameters import Argument, Option, OptionGroup
-from mipl_runtime._internal.cli.read_options import DATA_HELP, CommandReadOptions, report_skipped
+from mipl_runtime._internal.cli.read_options import DATA_HELP, CommandReadOptions, SlideMpp, report_skipped
 from mipl_runtime._internal.cli.running import Version, run_command, run_commands
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "CommandReadOptions",
     "Option",
     "OptionGroup",
+    "SlideMpp",
     "Version",
     "report_skipped",
     "run_command",

@@ -15,7 +15,7 @@ from mipl_runtime._internal import explaining, inference, io, predictions, repor
 from mipl_runtime._internal.bags import UNKNOWN
 from mipl_runtime._internal.base import Indices, InputError, Texts, file_sha256, naming, say
 from mipl_runtime._internal.cli.infer_options import BackendOptions, OutputOptions, SlideOptions
-from mipl_runtime._internal.cli.model_options import default_model, load_classifier
+from mipl_runtime._internal.cli.model_options import MODEL_HELP, default_model, load_classifier
 from mipl_runtime._internal.cli.parameters import Argument, Option, OptionGroup
 from mipl_runtime._internal.cli.read_options import DATA_HELP, CommandReadOptions
 from mipl_runtime._internal.cli.running import Version, run_command
@@ -34,12 +34,7 @@ def infer(
         Argument(metavar="BAGS", help=f"{DATA_HELP} Whole slides, images, or several files, are taken too."),
     ],
     model: Annotated[
-        list[Path] | None,
-        Option(
-            help="The model.onnx or model.mipl that mipl-export wrote. Repeat it to average several models. "
-            "Default: $MIPL_MODEL, or else model.onnx.",
-            panel="Model",
-        ),
+        list[Path] | None, Option(help=f"{MODEL_HELP} Repeat the option to average several.", panel="Model")
     ] = None,
     version: Version = False,
     *,

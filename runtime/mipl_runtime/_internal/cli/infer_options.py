@@ -6,6 +6,7 @@ from typing import Annotated
 
 from mipl_runtime._internal.cli.model_options import Backend, Device, MaxInstances
 from mipl_runtime._internal.cli.parameters import Option
+from mipl_runtime._internal.cli.read_options import SlideMpp
 
 
 def _run_doctor() -> None:
@@ -74,16 +75,7 @@ class SlideOptions:
             panel="Slides",
         ),
     ] = None
-    slide_mpp: Annotated[
-        float | None,
-        Option(
-            min=0.01,
-            max=100,
-            help="Take a slide that gives no believable pixel size to have this many micrometres a pixel. "
-            "Default: such a slide is refused, or gets no overlay.",
-            panel="Slides",
-        ),
-    ] = None
+    slide_mpp: SlideMpp = None
     features: Annotated[
         Path | None,
         Option(

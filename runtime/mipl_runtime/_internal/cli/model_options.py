@@ -13,11 +13,7 @@ from mipl_runtime._internal.cli.parameters import Option
 from mipl_runtime._internal.model import FLAT_SUFFIX
 
 MODEL_HELP = "The model.onnx or model.mipl that mipl-export wrote. Default: $MIPL_MODEL, or else model.onnx."
-
-Model = Annotated[
-    Path | None,
-    Option(help=MODEL_HELP, panel="Model"),
-]
+Model = Annotated[Path | None, Option(help=MODEL_HELP, panel="Model")]
 Backend = Annotated[
     BackendName,
     Option(

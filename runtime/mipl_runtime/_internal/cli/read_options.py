@@ -15,6 +15,17 @@ DATA_HELP = "The data is a bag file, a folder with a feature file for each bag, 
 _NAMED_BAGS = 10
 _SHEETS, _TABLES = "Sheets", "Tables and feature files"
 
+SlideMpp = Annotated[
+    float | None,
+    Option(
+        min=0.01,
+        max=100,
+        help="Take a slide that gives no believable pixel size to have this many micrometres a pixel. "
+        "Default: such a slide cannot be encoded, and its heat map may show no tissue.",
+        panel="Slides",
+    ),
+]
+
 
 def _option(text: str, metavar: str | None = "COLUMN", panel: str = _SHEETS) -> object:
     return Option(metavar=metavar, help=text, panel=panel)

@@ -290,8 +290,6 @@ def _check_output(output: Path | None, source: Path, tag: str) -> Path:
     output = output or Path(f"{source.resolve().stem}-{tag}.npz")
     if output.suffix.lower() != ".npz":
         raise InputError(f"{output}: a bag file is named .npz")
-    if not output.parent.is_dir():
-        raise InputError(f"{output}: cannot be written: there is no folder {output.parent}")
     if output.is_symlink():
         raise InputError(
             f"{output}: is a link, and writing would replace {output.resolve()}: give another -o"

@@ -12,6 +12,7 @@ from mipl_runtime._internal.cli import (
     CommandReadOptions,
     Option,
     OptionGroup,
+    SlideMpp,
     Version,
     run_command,
 )
@@ -75,29 +76,17 @@ def evaluate(
         ),
     ] = Path("results"),
     explain: Annotated[
-        bool,
-        Option(
-            help="Draw heat maps of every bag, with the model that held it out. Default: off.", panel="Output"
-        ),
+        bool, Option(help="Draw heat maps of every bag, with the model that held it out.", panel="Output")
     ] = False,
     slides: Annotated[
         Path | None,
         Option(
             metavar="DIR",
             help="Lay --explain's heat maps over the slides in this folder. Default: no tissue is shown.",
-            panel="Output",
+            panel="Slides",
         ),
     ] = None,
-    slide_mpp: Annotated[
-        float | None,
-        Option(
-            min=0.01,
-            max=100,
-            help="Take a slide of --slides that gives no believable pixel size to have this many micrometres "
-            "a pixel. Default: such a slide may get no overlay.",
-            panel="Output",
-        ),
-    ] = None,
+    slide_mpp: SlideMpp = None,
     version: Version = False,
     *,
     read_options: Annotated[CommandReadOptions, OptionGroup()],

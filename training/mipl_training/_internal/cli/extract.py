@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from mipl_runtime._internal.backends import DeviceName
 from mipl_runtime._internal.base import InputError, counted, say
-from mipl_runtime._internal.cli import Argument, Option
+from mipl_runtime._internal.cli import Argument, Option, SlideMpp
 
 _MOST_NAMED = 20
 
@@ -35,7 +35,7 @@ def extract(
             max=100_000,
             help="Each tile covers a square of tissue this many micrometres wide. Default: 128, which is 256 pixels at "
             "20x, or the size that an exported encoder records.",
-            panel="Tiles",
+            panel="Slides",
         ),
     ] = None,
     tile_pixels: Annotated[
@@ -45,20 +45,10 @@ def extract(
             min=16,
             max=2048,
             help="Each tile is scaled to this many pixels a side. Default: the size that the encoder was trained at.",
-            panel="Tiles",
+            panel="Slides",
         ),
     ] = None,
-    slide_mpp: Annotated[
-        float | None,
-        Option(
-            metavar="F",
-            min=0.01,
-            max=100,
-            help="A slide that gives no believable pixel size is taken to have this many micrometres a pixel. "
-            "Default: such a slide is refused.",
-            panel="Tiles",
-        ),
-    ] = None,
+    slide_mpp: SlideMpp = None,
     encoder: Annotated[
         str,
         Option(
