@@ -10,6 +10,8 @@ using namespace cpu::MIPL_ISA;
 
 // A dense product copies this many rows of b into a panel at a time, which takes at most half of the L1 cache.
 constexpr int64_t kDepth = kDenseVectors * kLanes > 32 ? 64 : 128;
+// With fewer columns, the sparse product waits on its own sums for longer than the zeros would take.
+constexpr int64_t kLeastSparseColumns = 8 * kLanes < 64 ? 8 * kLanes : 64;
 
 template <int V>
 MIPL_INLINE void finish_row(const Product& p, int64_t row, const Vec (&sum)[V], int last_lanes) {
@@ -117,7 +119,7 @@ void multiply_by_panels(const Product& whole) {
 }
 
 void multiply(const Product& p, bool is_sparse) {
-    if (is_sparse && p.columns >= 8 * kLanes) return multiply_by_panels<true, kSparseInputs, kSparseVectors>(p);
+    if (is_sparse && p.columns >= kLeastSparseColumns) return multiply_by_panels<true, kSparseInputs, kSparseVectors>(p);
     multiply_by_panels<false, kDepth, kDenseVectors>(p);
 }
 
