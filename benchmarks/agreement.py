@@ -53,9 +53,10 @@ def run(device: str) -> list[dict[str, Any]]:
 def format_table(rows: list[dict[str, Any]]) -> str:
     (row,) = rows
     shares = [row["bytes"][f"int8{suffix}"] / row["bytes"][f"fp32{suffix}"] for suffix in _SUFFIXES]
+    sizes = [f"Size of the `{suffix}` file" for suffix in _SUFFIXES]
     return markdown(
         [
-            ["Same label", "Mean error", "Largest", *(f"Size, `{suffix}`" for suffix in _SUFFIXES)],
+            ["Same label as fp32", "Mean change of a probability", "Largest change", *sizes],
             [
                 f"{row['same_labels']:,} of {row['bags']:,}",
                 f"{row['mean_difference']:.4f}",

@@ -29,7 +29,7 @@ CASES = {
     "cpu": [
         *(Case("six-feature", bags) for bags in (1, 256, 7_000)),
         Case("six-feature", 7_000, candidates=True),
-        Case("class-wise", 7_000),
+        *(Case("two-layer", bags) for bags in (1, 7_000)),
         Case("birdsong", 390),
         Case("cohort", 40),
         Case("slide", 4),
@@ -39,7 +39,7 @@ CASES = {
         *(Case("six-feature", 1_000_000, "device", precision) for precision in ("fp32", "fp16")),
         *(Case("six-feature", bags, candidates=True) for bags in (1, 7_000)),
         Case("six-feature", 1_000_000, "device", candidates=True),
-        Case("class-wise", 7_000),
+        Case("two-layer", 7_000),
         Case("birdsong", 390),
         Case("slide", 64, "pinned", "fp16"),
     ],
@@ -151,14 +151,14 @@ def run(device: str) -> list[dict[str, Any]]:
 def _describe(row: dict[str, Any]) -> str:
     words = [row["model"]]
     if row["candidates"]:
-        words.append("candidates")
+        words.append("with candidates")
     if row["device"] == "cuda":
         words.append(f"{row['memory']}, {row['backend']} {row['precision']}")
     return ", ".join(words)
 
 
 def format_table(rows: list[dict[str, Any]]) -> str:
-    lines = [["Model", "Bags", "Ours, µs", "Floor, µs", "Fastest peer", "Times faster"]]
+    lines = [["Model", "Bags", "promipl, µs", "Floor, µs", "Fastest peer", "That peer, µs", "Times faster"]]
     for row in rows:
         lines.append(
             [
@@ -167,7 +167,8 @@ def format_table(rows: list[dict[str, Any]]) -> str:
                 microseconds(row["timings"]["ours"]["median_us"]),
                 microseconds(row["floor_us"]) if row["floor_us"] else "",
                 peers.runtime_of(row["best_peer"]),
-                f"{row['speedup']:.2f}",
+                microseconds(row["timings"][row["best_peer"]]["median_us"]),
+                f"{row['speedup']:.1f}",
             ]
         )
     return markdown(lines)

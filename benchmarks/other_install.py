@@ -61,9 +61,9 @@ def run(device: str) -> list[dict[str, Any]]:
 
 
 def format_table(rows: list[dict[str, Any]]) -> str:
-    lines = [["Model", "Precision", "Bags", "Ours, µs", "Other install, µs", "Times faster"]]
+    lines = [["Model", "Precision", "Bags", "This install, µs", "The other, µs", "Times faster"]]
     for row in rows:
-        model = row["model"] + ", candidates" * row["candidates"]
+        model = row["model"] + ", with candidates" * row["candidates"]
         ours, other = row["ours_us"], row["other_us"]
         times = [microseconds(ours), microseconds(other), f"{other / ours:.2f}"]
         lines.append([model, row["precision"], f"{row['bags']:,}", *times])

@@ -159,8 +159,11 @@ def run(device: str) -> list[dict[str, Any]]:
 
 
 def format_table(rows: list[dict[str, Any]]) -> str:
-    lines = [["Workload", "Pass", "Ours, ms", "Floor, ms", "Times faster than the fastest peer"]]
+    lines = [
+        ["Bags", "Instances", "Width", "Pass", "promipl, ms", "Floor, ms", "Fastest peer", "Times faster"]
+    ]
     for row in rows:
+        sizes = (f"{row[size]:,}" for size in ("bags", "instances", "width"))
         times = (f"{time / 1e3:.3g}" for time in (row["timings"]["ours"]["median_us"], row["floor_us"]))
-        lines.append([row["workload"], row["pass"], *times, f"{row['speedup']:.1f}"])
+        lines.append([*sizes, row["pass"], *times, row["best_peer"], f"{row['speedup']:.1f}"])
     return markdown(lines)

@@ -29,8 +29,8 @@ from mipl_export._internal.triton import add_version
 _OURS, _TRITON = "mipl-serve", "Triton"
 _VARIANTS = {
     "mipl-serve, batching off": ["--max-batch", "1"],
-    "ONNX Runtime": ["--backend", "onnxruntime"],
-    "ONNX Runtime, batching off": ["--backend", "onnxruntime", "--max-batch", "1"],
+    "mipl-serve on ONNX Runtime": ["--backend", "onnxruntime"],
+    "mipl-serve on ONNX Runtime, batching off": ["--backend", "onnxruntime", "--max-batch", "1"],
 }
 _CLIENTS = 64
 _ROUNDS = 10  # the servers take turns, so that a drift in the machine's speed falls on all alike
@@ -219,10 +219,10 @@ def run(device: str) -> list[dict[str, Any]]:
 def format_table(rows: list[dict[str, Any]]) -> str:
     columns = {
         "Requests": ("requests", ",.0f"),
-        "A second": ("per_second", ",.0f"),
-        "Processor µs each": ("processor_us", ".0f"),
+        "Requests a second": ("per_second", ",.0f"),
+        "Processor time for each, µs": ("processor_us", ".0f"),
         "Median, ms": ("median_ms", ".1f"),
-        "99th": ("p99_ms", ".1f"),
+        "99th percentile, ms": ("p99_ms", ".1f"),
     }
     lines = [["Server", *columns]]
     lines += [[row["server"], *(format(row[key], form) for key, form in columns.values())] for row in rows]

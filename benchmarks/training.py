@@ -1,6 +1,6 @@
 """The default method's training: on a CPU its step and the whole command, and on a GPU its throughput.
 
-With MIPL_BENCH_OTHER set to another install's virtual environment, the CPU's table has that one's times too.
+With MIPL_BENCH_OTHER set to another install's virtual environment, a last table compares the two.
 """
 
 import json
@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -26,15 +27,7 @@ from mipl_training._internal.methods import Promipl, resolve_settings
 _BAGS = 3_066  # a training split of Kather-KMeansSeg
 _EPOCHS = 100
 _KATHER = cohorts.DATA / "benchmarks" / "Kather-KMeansSeg" / "Kather-KMeansSeg.mat"
-_WIDE_SLIDES = workloads.Shape(1024, 4, (1_000, 2_000))
-_COLUMNS = {
-    "bags": "Bags a step",
-    "step": "Ours, ms",
-    "pytorch": "PyTorch's step, ms",
-    "products": "Its matrix products alone, ms",
-    "other_bags": "Other install: bags a step",
-    "other_step": "Other install, ms",
-}
+_WIDE, _WIDE_SHAPE = "wide slides", workloads.Shape(1024, 4, (1_000, 2_000))
 
 
 def _sets() -> dict[str, Bags]:
@@ -42,12 +35,12 @@ def _sets() -> dict[str, Bags]:
     if _KATHER.exists():
         kather = read_bags(_KATHER)
         sets = {
-            "Kather-KMeansSeg": kather.select(np.random.default_rng(0).permutation(len(kather))[:_BAGS]),
+            _KATHER.stem: kather.select(np.random.default_rng(0).permutation(len(kather))[:_BAGS]),
             "cohort A": cohorts.make_cohort("A", 0)[0],
         }
     else:
         sets = {"six-feature bags": workloads.make_bags(workloads.SHAPES["six-feature"], _BAGS)}
-    return sets | {"wide slides": workloads.make_bags(_WIDE_SLIDES, 32)}
+    return sets | {_WIDE: workloads.make_bags(_WIDE_SHAPE, 32)}
 
 
 def _step_times(programs: Path, thread_counts: list[int], files: list[Path]) -> Any:
@@ -56,43 +49,39 @@ def _step_times(programs: Path, thread_counts: list[int], files: list[Path]) -> 
     return json.loads(subprocess.check_output(list(map(str, line))))
 
 
-def _command_time(programs: Path, threads: int, data: Path) -> float:
+def _command_seconds(programs: Path, threads: int, data: Path) -> float:
     with TemporaryDirectory() as folder:
         line = [programs / "mipl-train", data, "--device", "cpu", "--out", Path(folder, "run")]
         start = time.perf_counter()
         environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
         subprocess.run(list(map(str, line)), check=True, capture_output=True, env=environment)
-        return (time.perf_counter() - start) * 1e3
+        return time.perf_counter() - start
 
 
 def _cpu_rows() -> list[dict[str, Any]]:
-    installs = {"": Path(sys.executable).parent}
+    """Each row has a "step" or a "command", which holds each install's times."""
+    installs = {"ours": Path(sys.executable).parent}
     if other := os.environ.get("MIPL_BENCH_OTHER"):
-        installs["other_"] = Path(other, "bin")
+        installs["other"] = Path(other, "bin")
     thread_counts = sorted({1, torch.get_num_threads()})
-    rows: dict[tuple[str, int], dict[str, float]] = {}
+    rows: list[dict[str, Any]] = []
     with TemporaryDirectory() as folder:
         files: dict[str, Path] = {}
         for name, bags in _sets().items():
             assert bags.candidates is not None
             files[name] = Path(folder, f"{len(files)}.npz")  # of only the arrays that every release reads
             np.savez(files[name], instances=bags.instances, offsets=bags.offsets, candidates=bags.candidates)
-        for prefix, programs in installs.items():
-            for name, found in zip(
-                files, _step_times(programs, thread_counts, [*files.values()]), strict=True
-            ):
-                for threads in thread_counts:
-                    row = rows.setdefault((f"A step on {name}", threads), {})
-                    row |= {prefix + column: value for column, value in found[str(threads)].items()}
-        name, data = next(iter(files.items()))
-        for threads in thread_counts:
-            rows[f"The whole `mipl-train` on {name}", threads] = {
-                prefix + "step": _command_time(programs, threads, _KATHER if _KATHER.exists() else data)
-                for prefix, programs in installs.items()
-            }
-    return [
-        {"device": "cpu", "work": work, "threads": threads} | row for (work, threads), row in rows.items()
-    ]
+        steps = {who: _step_times(place, thread_counts, [*files.values()]) for who, place in installs.items()}
+        for (position, name), threads in product(enumerate(files), thread_counts):
+            times = {who: found[position][str(threads)] for who, found in steps.items()}
+            rows.append({"device": "cpu", "set": name, "threads": threads, "step": times})
+        del files[_WIDE]
+        if _KATHER.exists():  # with its published split and its true labels, so that there is a report
+            files[_KATHER.stem] = _KATHER
+        for (name, data), threads in product(files.items(), thread_counts):
+            seconds = {who: _command_seconds(place, threads, data) for who, place in installs.items()}
+            rows.append({"device": "cpu", "set": name, "threads": threads, "command": seconds})
+    return rows
 
 
 def _epoch_rate(bags: Bags, device: str, **chosen: Any) -> float:
@@ -134,16 +123,29 @@ def run(device: str) -> list[dict[str, Any]]:
     ]
 
 
-def _cell(value: float | None) -> str:
-    return "" if value is None else f"{value:,.{1 if isinstance(value, float) and value < 100 else 0}f}"
+def _cpu_tables(rows: list[dict[str, Any]]) -> list[list[list[str]]]:
+    steps = [["A step on", "Bags", "Threads", "Fused, ms", "PyTorch, ms", "Its matrix products alone, ms"]]
+    commands = [["`mipl-train` on", "Threads", "Seconds"]]
+    compared = [["Training", "Threads", "This install", "The other", "Times faster"]]
+    for row in rows:
+        name, threads = row["set"], str(row["threads"])
+        if found := row.get("step"):
+            times = (f"{found['ours'][part]:.1f}" for part in ("step", "pytorch", "products"))
+            steps.append([name, str(found["ours"]["bags"]), threads, *times])
+            # Another version may take another number of bags at a step.
+            found = {who: own["step"] / own["bags"] * found["ours"]["bags"] for who, own in found.items()}
+            work = f"A step on {name}, ms"
+        else:
+            found, work = row["command"], f"`mipl-train` on {name}, s"
+            commands.append([name, threads, f"{found['ours']:.1f}"])
+        if other := found.get("other"):
+            ours = found["ours"]
+            compared.append([work, threads, f"{ours:.1f}", f"{other:.1f}", f"{other / ours:.1f}"])
+    return [table for table in (steps, commands, compared) if table[1:]]
 
 
 def format_table(rows: list[dict[str, Any]]) -> str:
     if rows[0]["device"] == "cpu":
-        columns = [column for column in _COLUMNS if column in rows[0]]
-        lines = [
-            [row["work"], str(row["threads"]), *(_cell(row.get(name)) for name in columns)] for row in rows
-        ]
-        return markdown([["Training", "Threads", *map(_COLUMNS.__getitem__, columns)], *lines])
+        return "\n\n".join(map(markdown, _cpu_tables(rows)))
     lines = [[row["work"], f"{row['bags_per_second']:,.0f}"] for row in rows]
-    return markdown([["Training", "Bags/s"], *lines])
+    return markdown([["Training", "Bags a second"], *lines])

@@ -26,12 +26,15 @@ class Shape:
     settings: dict[str, Any] = field(default_factory=dict)
 
 
+# Each network is named in full, so that a change of the defaults does not change what is timed.
+_SHALLOW = {"layers": 1, "heads": "shared", "standardize": True}
+_DEEP = {"layers": 2, "heads": "class", "standardize": False}
 SHAPES = {
-    "six-feature": Shape(6, 7, (3, 6)),
-    "class-wise": Shape(6, 7, (3, 6), {"heads": "class", "standardize": False}),
-    "birdsong": Shape(38, 13, (25, 76)),
-    "cohort": Shape(512, 5, (100, 400), {"layers": 1, "heads": "shared"}),
-    "slide": Shape(1024, 7, (2_000, 14_000), {"embedding_width": 512, "attention_width": 128}),
+    "six-feature": Shape(6, 7, (3, 6), _SHALLOW),
+    "two-layer": Shape(6, 7, (3, 6), _DEEP),
+    "birdsong": Shape(38, 13, (25, 76), _DEEP),
+    "cohort": Shape(512, 5, (100, 400), _SHALLOW),
+    "slide": Shape(1024, 7, (2_000, 14_000), _SHALLOW | {"embedding_width": 512, "attention_width": 128}),
 }
 
 

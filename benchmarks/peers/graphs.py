@@ -16,7 +16,7 @@ from mipl_runtime._internal.base import Tensors
 from mipl_runtime._internal.model import VARIANCE_FLOOR, ModelFile, Weights
 
 _FEW_BAGS = 64  # more are never faster one at a time
-_WIDE_PRODUCTS = ["encoder", "gates"]  # the names of their nodes
+_WIDE_PRODUCTS = ["encoder.0", "encoder.1", "gates"]  # the names of their nodes
 
 
 class Form(NamedTuple):
@@ -76,8 +76,9 @@ def _lone_bags(work: Work) -> list[Tensors]:
 def lone_bag_graph(model: ModelFile) -> bytes:
     """Probabilities for one bag, with no gather and no mask."""
     node, architecture = Builder(folded_weights(model, posterior=False)), model.architecture
-    encoder, classifier = Weights.encoder(0), Weights.CLASSIFIER
-    hidden = node("Relu", node("Gemm", "instances", encoder.weight, encoder.bias, transB=1, name="encoder"))
+    hidden, classifier = "instances", Weights.CLASSIFIER
+    for layer in map(Weights.encoder, range(len(architecture.layers))):
+        hidden = node("Relu", node("Gemm", hidden, layer.weight, layer.bias, transB=1, name=layer.name))
     gates = node("Gemm", hidden, "gate.weight", "gate.bias", transB=1, name="gates")
     width, axis = architecture.attention_width, node.integers(1)
     content, gate = (

@@ -23,6 +23,8 @@ def _forward(
         return linear(inputs, weights[f"{name}.weight"], weights.get(f"{name}.bias"))
 
     hidden = layer("encoder.0", instances).relu_()
+    if "encoder.1.weight" in weights:
+        hidden = layer("encoder.1", hidden).relu_()
     content, gate = layer("gate", hidden).chunk(2, dim=1)
     scores = layer("attention.score", content.tanh() * gate.sigmoid())[rows]  # [B, M, H]
     present = (rows >= 0)[:, :, None]
