@@ -26,7 +26,7 @@ SHEETS = {
     "commas and spellings": ({"id": "#", "diagnosis": NAMES}, {}),
     "commas beside true labels": ({"id": "#", "candidates": "a/b/a,b/a;b/a, c", "truth": "/a/c"}, {}),
     "a lone label": ({"id": "1/2/3/4", "label": "a/a/b/b/a;b"}, {}),
-    "a running number": ({"id": "#", "slide": "1/2/3/4/5/6/9", "diagnosis": "a/b"}, {}),
+    "a running number": ({"id": "#", "slide": "#/#/#/#/1/2/9", "diagnosis": "a/b"}, {}),
     "two columns of ids": ({"task": "1/2/3/4/8/9/", "user": "1/2/3/9/", "diagnosis": "a/b"}, {}),
     "an index": ({"": "#", "slide": "2/3/4/5/8/9", "diagnosis": "a/b"}, {}),
     "a study number": ({"id": "#", "Study no": "P1/P2/P3/P4", "diagnosis": "a/b"}, {}),

@@ -80,6 +80,13 @@ def test_distinct_classes_need_no_class_map(names):
             "stroma\\fat",
             "stroma oder fat",
             "stromas",
+            "stroma fat",
+            "mostly fat",
+            "see comment",
+            "stro\u00adma",
+            "nÃ©crose",
+            "[1, 0, 0]",
+            "{'fat': 2, 'stroma': 0}",
             "sttroma",
             "<b>fat</b>",
             "fat\tmore",
@@ -109,6 +116,14 @@ def test_hedges_and_slips_are_refused(name):
         ("01", "1"),
         ("Grade 2", "Grade II"),
         ("fibre", "fiber"),
+        ("naevus", "nevus"),
+        ("keratinising", "keratinizing"),
+        ("Barrett's", "Barrett\u2019s"),
+        ("LGD", "L.G.D."),
+        ("G1", "Grade 1"),
+        ("1", "1.00"),
+        ("1", "2", "1.2"),
+        ("low grade", "high grade", "low to high grade"),
         ("G1", "G2", "G1-2"),
         ("a/b", "a/c", "b/c"),
         ("0 1", "0 2", "1 2"),
@@ -177,7 +192,16 @@ def test_comma_lists_are_lists(cells):
 
 
 @pytest.mark.parametrize(
-    "cells", [("('1', '2')", "('3',)"), ("(1, 2)", "(3,)"), ('c(""1"", ""2"")', "3"), ("c(1, 2)", "3")]
+    "cells",
+    [
+        ("('1', '2')", "('3',)"),
+        ("(1, 2)", "(3,)"),
+        ('c(""1"", ""2"")', "3"),
+        ("c(1, 2)", "3"),
+        ("[1. 2.]", "[3.]"),
+        ("[np.int64(1), np.str_('2')]", "['3', nan]"),
+        ('{1,""2""}', "{3}"),
+    ],
 )
 def test_tuples_and_r_vectors_are_lists(cells):
     assert sets_of(read_aloud("f", labels=diagnoses(*cells))[0]) == {"s1": "1;2", "s2": "3"}
@@ -213,6 +237,13 @@ def test_one_letter_for_another_is_a_slip_only_if_it_is_rare(slides):
     assert len(read_bags("f", labels=diagnoses(*3 * ["osteoblast", "osteoclast"])).classes) == 2
     with pytest.raises(InputError, match="'carcimoma' may be a second spelling of 'carcinoma'"):
         read_bags("f", labels=diagnoses("carcimoma", "fat", *4 * ["carcinoma"]))
+
+
+def test_a_list_of_flags_is_drafted_as_the_places_of_its_ticks(command):
+    reads = diagnoses("[1, 0, 0]", "[0, 1, 1]", "[0, 1, 0]")
+    assert "may be a flag for each class" in command("mipl-data", "inspect", "f", "--labels", reads).err
+    bags = read_bags("f", labels=reads, class_map="class-map.csv")
+    assert sets_of(bags) == {"s1": "0", "s2": "1;2", "s3": "1"}
 
 
 def test_a_class_map_gives_the_order_of_grades():

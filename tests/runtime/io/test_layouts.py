@@ -177,6 +177,12 @@ def test_an_npz_for_each_slide(save):
     assert_array_equal(bags.coords_of(0), 10 * ROWS)
 
 
+def test_an_npz_of_many_slides_is_not_taken_for_one():
+    np.savez("all.npz", features=ROWS, slide_ids=[*"aab"])
+    with pytest.raises(InputError, match="has no array named 'instances'"):
+        read_bags("all.npz")
+
+
 def test_columns_of_feature_files_are_left_out_by_number():
     Path("f").mkdir()
     np.save("f/a.npy", [[np.nan, 1, 2, 3], [0, 5, 6, 7]])

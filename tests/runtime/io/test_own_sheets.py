@@ -102,9 +102,15 @@ def test_a_named_column_must_be_there(option):
         read_bags("f", **{option: "other"})
 
 
-def test_readers_are_lettered_beyond_f():
-    bags = read_bags("f", labels=sheet("id,reader F,reader G / s1,a,b / s2,b,b / s3,a,a"))
-    assert (bags.readings.names.tolist(), sets_of(bags)["s1"]) == (["reader F", "reader G"], "a;b")
+@pytest.mark.parametrize("names", ["reader F,reader X", "Reader.1,Reader.2", "Rater #1,Rater #2"])
+def test_readers_are_lettered_or_numbered(names):
+    bags = read_bags("f", labels=sheet(f"id,{names} / s1,a,b / s2,b,b / s3,a,a"))
+    assert (bags.readings.names.tolist(), sets_of(bags)["s1"]) == (names.split(","), "a;b")
+
+
+def test_a_readers_name_in_a_cell_does_not_make_its_row_the_header():
+    text = "Scan,Who,label,kind / s1,Reader 1,a,slide / s2,Reader 2,b,slide / s3,Reader 1,a,slide"
+    assert sets_of(read_bags("f", labels=sheet(text))) == PLAIN
 
 
 def test_a_column_called_pathologist_may_hold_readings():
@@ -241,6 +247,8 @@ def test_cells_are_read_as_they_are_shown(slides):
         "2020-01-02": (day, "yyyy-mm-dd"),
         "02.01.20": (day, r"dd\.mm\.yy;@"),
         "2-Jan": (day, "d-mmm"),
+        "2020-01-04": (day.replace(day=4, hour=9), "yyyy-mm-dd"),
+        "a b": ("a_x0020_b", "@"),
         "2020-01-03": (day.replace(day=3), "mm-dd-yy"),
     }
     slides(*shown)

@@ -89,12 +89,25 @@ def test_a_table():
         ("r.txt", '"id" "label"\n"1" "s1" "a"\n"2" "s2" "b"\n"3" "s3" "a"\n'),
         ("ends.tsv", "id\tlabel\tnote\ns1\ta\tp\t\ns2\tb\tq\t\ns3\ta\tp\t\n"),
         ("kept.csv", 'id,label\n="s1",a\ns2,b\ns3,A\n'),
+        ("joined.csv", "id,label\ns1,a\ns2,b\nid,label\ns3,a\n"),
         ("band.csv", "Slide data,Reads\nid,label\ns1,a\ns2,b\ns3,a\n"),
     ],
 )
 def test_other_programs_sheets(name, text):
     Path(name).write_text(text)
     assert sets_of(read_bags("f", labels=name)) == {"s1": "a", "s2": "b", "s3": "a"}
+
+
+def test_details_above_the_header_may_have_the_names_of_columns():
+    Path("s.csv").write_text("File,export.csv\nPath,/x\nScan,Dr A\ns1,a\ns2,b\ns3,a\n")
+    assert sets_of(read_bags("f", labels="s.csv", label_column="Dr A")) == {"s1": "a", "s2": "b", "s3": "a"}
+
+
+@pytest.mark.parametrize("suffix", [".xls", ".ods", ".jsonl", ".html"])
+def test_a_sheet_in_a_format_that_is_not_read_is_named(suffix):
+    Path(f"s{suffix}").write_text("{}")
+    with pytest.raises(InputError, match=f"is a {suffix} file, which is not read"):
+        read_bags("f", labels=f"s{suffix}")
 
 
 def test_thousands_are_read_only_where_the_cell_itself_is_clear():

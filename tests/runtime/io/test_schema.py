@@ -29,6 +29,15 @@ def test_a_running_number_never_beats_the_slides(name, slides_column):
     assert sets_of(with_columns(columns, id_column=name))["1"] == "b"
 
 
+@pytest.mark.parametrize("counter", ["123456", "351246"])
+@pytest.mark.parametrize("form", ["00{}", "S{}", "{}0"])
+def test_a_running_number_is_refused_even_if_the_slides_match_no_bag(counter, form):
+    columns = {"No.": counter, "wsi": [form.format(number) for number in "465213"], "label": "aaabbb"}
+    with pytest.raises(InputError, match=r"'No\.' and 'wsi' could both give the ids"):
+        with_columns(columns)
+    assert len(with_columns(columns | {"wsi": [f"{number}.svs" for number in counter]})) == 6
+
+
 @pytest.mark.parametrize(
     ("columns", "ids", "key"),
     [
@@ -44,7 +53,19 @@ def test_the_ids_are_in_the_column_that_matches_the_bags_best(columns, ids, key)
 
 
 @pytest.mark.parametrize(
-    "name", ["Patient No", "case_submitter_id", "MRN", "Study no", "Group", "Patient (anon.)", "Mouse"]
+    "name",
+    [
+        "Patient No",
+        "case_submitter_id",
+        "MRN",
+        "Study no",
+        "Group",
+        "Patient (anon.)",
+        "Mouse",
+        "Patient.ID",
+        "Case #",
+        "Donor*",
+    ],
 )
 def test_patients_are_found_under_their_usual_names(name):
     bags = with_columns({"slide": "123456", name: "pPqqrs", "label": "aabbab"})
@@ -126,6 +147,41 @@ FLAGS = {"id": "1234", "alpha": "1001", "beta": "0101", "gamma": "0010"}
 def test_flags_are_classes_beside_notes_and_under_label_column(options):
     bags = with_columns(FLAGS | {"notes": ["seen", "", "thin", "seen"]}, "1234", **options)
     assert (list(sets_of(bags).values()), bags.readings) == (["alpha", "beta", "gamma", "alpha;beta"], None)
+
+
+@pytest.mark.parametrize("prefix", ["diagnosis___", "candidate_"])
+def test_flags_under_numbered_names_are_no_readers_of_0_and_1(prefix):
+    columns = {"id": "1234", f"{prefix}1": "1001", f"{prefix}2": "0101", f"{prefix}3": "0010"}
+    assert sets_of(with_columns(columns, "1234"))["4"] == f"{prefix}1;{prefix}2"
+
+
+@pytest.mark.parametrize(("yes", "no"), [("T", "F"), ("+", ""), ("present", "absent"), ("1", "-1")])
+def test_ticks_that_are_not_known_never_become_classes(yes, no):
+    ticked = {
+        name: [yes if cell == "1" else no for cell in FLAGS[name]] for name in ("alpha", "beta", "gamma")
+    }
+    with pytest.raises(InputError, match=r"look like a column for each class.*write 1 and 0"):
+        with_columns(FLAGS | ticked, "1234", label_column=list(ticked))
+
+
+def test_counts_of_votes_are_no_readers_unless_a_class_map_says_so():
+    columns = {"id": "1234", "A": "2000", "B": "1320", "C": "0013"}
+    with pytest.raises(InputError, match="look like a column for each class"):
+        with_columns(columns, "1234", label_column=[*"ABC"])
+    declared = sheet("class / 0 / 1 / 2 / 3", "map.csv")
+    assert sets_of(with_columns(columns, "1234", label_column=[*"ABC"], class_map=declared))["2"] == "0;3"
+
+
+def test_readers_names_beside_their_diagnoses_are_no_classes():
+    columns = {
+        "id": "12",
+        "reader 1": ["Ng", "Li"],
+        "diagnosis 1": "ab",
+        "reader 2": ["Li", "Wu"],
+        "diagnosis 2": "bb",
+    }
+    with pytest.raises(InputError, match="'reader 1' and 'diagnosis 1' have no class in common"):
+        with_columns(columns, "12")
 
 
 def test_a_stray_cell_among_flags_is_a_tick_or_is_named():

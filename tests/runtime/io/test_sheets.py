@@ -85,6 +85,8 @@ def test_strangers_and_bags_with_no_row_are_named(classes):
         ("id,candidates\n7,cat,dog", "row 2 has more cells than the 2 of its header"),
         ("id,candidates,\n7,cat,dog", "may have classes under no name"),
         ("7,cat\nNA,dog", "has no header"),
+        ("id,reader 1,reader 2\n7,a,a\n\nid,patient,label\nNA,p,a", "row 4 begins a second table"),
+        ("id,reader,label\n7,Ng,a\n,Li,b", "row 3: has a reader but nothing under 'id'"),
         ('id,candidates,note\n7,cat,"thin\nNA,dog,\n007,cat,\n', "row 2 has a quote that is never closed"),
         ("id,age\n7,61\nNA,45", "has no column named candidates or label"),
         ("id,candidates\n8,cat", "none of its ids, such as '8', is a bag's"),
@@ -115,6 +117,8 @@ def test_a_bad_sheet_names_the_cause(content, cause):
     [
         ("t.csv", TABLE, "slide"),
         ("t.csv", TABLE, "1"),
+        ("t.csv", "# " + TABLE.replace("007", '="007"'), "slide"),
+        ("t.csv", '"Plate 5"" wide,\nsecond run",,\n\n' + TABLE, "slide"),
         ("t.csv", "\nslide,a,b\n\n007,1.5,2\n  \n7,3,4\n007,5,-0.6\n", "slide"),
         ("t.csv", "\ufeff SLIDE ;A;B;\r\n007;1.5;2;\r\n;;;\r\n\r\n 7 ;3;4;\r\n007;5;-0.6;\r\n", "slide"),
         ("t.tsv", "a\tslide\tb\n1.5\t007\t2\n3\t7\t4\n5\t007\t-0.6", "2"),
@@ -153,6 +157,11 @@ def test_a_long_table_may_carry_labels_groups_and_coords():
         ("slide;a\n7;1\n7;1,500\n", "row 3, column 'a': '1,500' .* decimal point"),
         ("slide;a;b\n7;1,5;2.5\n", "row 2, column 'b': '2.5' is not a number"),
         ("slide,a,b\n7,1,2\n8,3\n", "bag '8' has NaN in instance 0, feature 1"),
+        ('slide,a\n7,"1,234,567"\n', "'1,234,567' is not a number"),
+        ("slide,a\n7,True\n8,\n9,False\n", "bag '8' has NaN"),
+        ("slide,0,1\n7,1.5,2\nslide,0,1\n8,3,4\n", "row 3, 'slide', looks like a second header"),
+        ("slide,a\nbx1,1\nbx1,2\nBX1,3\n", "bags 'BX1' and 'bx1' may be one"),
+        ("slide,coords,a\n7,0,1\n", "no pairs of x and y in column 'coords'"),
         ("slide,a\n7,high\n", "'high' is not a number.*--exclude"),
         ("slide,a\n7,1\n,2\n", "row 3 has nothing in column 'slide'"),
         ("slide,instance id,a\n7,0,1\n", "--exclude 'instance id'"),
@@ -180,6 +189,14 @@ def test_a_first_label_may_look_like_the_name_of_a_column():
 def test_group_id_is_a_group_and_no_feature():
     bags = read_bags(write("t.csv", "bag,group_id,x\na,1,5\nb,2,6\n"), bag_column="bag")
     assert (bags.instances.tolist(), bags.groups.tolist()) == ([[5], [6]], ["1", "2"])
+
+
+def test_parquet_may_hold_bytes_and_a_list_of_coords():
+    rows = {"bag": [b"a", b"b"], "e": [[[1, 2], [3, 4]], [[5, 6]]], "coords": [[[0, 9], [9, 9]], [[9, 0]]]}
+    pandas.DataFrame(rows).to_parquet("t.parquet")
+    bags = read_bags("t.parquet", bag_column="bag")
+    assert (bags.ids.tolist(), bags.instances.tolist()) == ([*"ab"], [[1, 2], [3, 4], [5, 6]])
+    assert bags.coords.tolist() == [[0, 9], [9, 9], [9, 0]]
 
 
 def test_a_parquet_index_may_repeat_a_column():

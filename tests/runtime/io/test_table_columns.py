@@ -168,6 +168,20 @@ def test_shards_are_one_table_and_never_a_bag_each():
             read_bags("shards", exclude=exclude, skip_bad=True)
 
 
+def test_shards_are_known_by_their_names_whatever_their_columns_are_called():
+    Path("shards").mkdir()
+    for number in range(2):
+        pandas.DataFrame({"sample": [number, 7], "u": 0.5}).to_parquet(f"shards/train-{number}-of-2.parquet")
+    with pytest.raises(InputError, match=r"shards of one table.*--bag-column"):
+        read_bags("shards", exclude=["sample"])
+
+
+def test_a_table_may_be_partitioned_by_its_bags():
+    pandas.DataFrame({"slide": ["a 1", "a 1", "b"], "u": [1, 2, 3]}).to_parquet("t", partition_cols=["slide"])
+    bags = read_bags("t", bag_column="slide")
+    assert (bags.ids.tolist(), bags.instances.tolist()) == (["a 1", "b"], [[1], [2], [3]])
+
+
 def test_a_table_in_a_folder_for_each_well():
     for number, well in enumerate(["w1", "w2"]):
         Path("wells", well).mkdir(parents=True)

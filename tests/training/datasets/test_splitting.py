@@ -13,6 +13,7 @@ from mipl_runtime._internal.bags import merge_groups
 from mipl_runtime._internal.sheets import ReadOptions
 from mipl_training._internal.datasets import Dataset, describe_sides, divide, draw_split, split_units
 from mipl_training._internal.datasets.kather import _grouped_by_slide
+from mipl_training._internal.datasets.splitting import check_split
 from mipl_training._internal.evaluation.plan import draw_folds
 from tests.support import make_bags, write_cohort
 
@@ -58,6 +59,15 @@ def test_a_training_bag_is_refused_in_test_under_another_id_and_in_another_order
     options = {"split": None, "split_column": None, "calibrate": None}
     with pytest.raises(InputError, match="bag 'new' is also among the training bags, as 'bag-007'"):
         divide(str(tmp_path / "train.npz"), ReadOptions(), test=tmp_path / "test.npz", **options)
+
+
+def test_one_rounded_copy_of_a_feature_file_is_refused_in_test(tmp_path):
+    slides = [np.random.default_rng(size).normal(size=(size, 256)) for size in range(3, 9)]
+    for number, slide in enumerate([*slides, slides[2].astype(np.float16)]):
+        np.save(tmp_path / f"s{number}.npy", slide)
+    bags = read_bags(tmp_path)
+    with pytest.raises(InputError, match="bag 's6' is also among the training bags"):
+        check_split(bags.select(range(6)), bags.select([6]))
 
 
 def test_an_official_split_stays_as_published_and_says_what_it_shares(tmp_path):

@@ -27,7 +27,8 @@ from mipl_runtime._internal.base import (
 
 FEATURE_SUFFIXES = (".h5", ".hdf5", ".npy", ".pt")
 
-_FEATURE_NAMES = ("features", "feats", "patch_embeddings", "embeddings")
+_FEATURE_NAMES = ("features", "feats", "patch_embeddings", "embeddings", "embedding")
+_OF_MANY_BAGS = ("instances", "offsets", "files", "labels", "candidates", "bags", "bag_ids", "slide_ids")
 _EXTRACTOR_NAMES = ("extractor", "encoder")
 _NEARBY_BYTES = 1 << 15  # reading past this much costs no more than another call of HDF5
 
@@ -120,7 +121,7 @@ def is_feature_file(path: Path) -> bool:
     except (OSError, zipfile.BadZipFile, ValueError, NotImplementedError):
         return False
     is_named = names == {"arr_0"} or not names.isdisjoint(_FEATURE_NAMES)
-    return is_named and names.isdisjoint(("instances", "offsets", "files", "labels", "candidates"))
+    return is_named and names.isdisjoint(_OF_MANY_BAGS)
 
 
 @contextmanager

@@ -137,7 +137,10 @@ def _read_arrays(source: Input) -> Found:
             "holds images: make bags of them with `mipl-data build`, or of slides with `mipl-data extract`"
         )
     if source.folder:
-        raise InputError(f"holds {len(paths):,} bag files, such as {paths[0].name}: name one")
+        raise InputError(
+            f"holds {len(paths):,} bag files, such as {paths[0].name}: name one, or if each is one bag, "
+            "save its array as `features`"
+        )
     try:
         if paths[0].suffix.lower() == ".npz":
             return read_npz(paths[0])

@@ -1,5 +1,6 @@
 """Bags from tables with a row for each instance: one for a cohort, that one in shards, or one for each bag."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +14,8 @@ from mipl_runtime._internal.base import InputError, naming, offsets_from_sizes
 from mipl_runtime._internal.io.screening import Found, Problems, reason
 from mipl_runtime._internal.io.table_file import ShardError, TablePart, read_table_part
 from mipl_runtime._internal.sheets import PublishedSplit, ReadOptions, Sheet, SheetRows
+
+_SHARD = re.compile(r"(part[-.]|shard[-_]?|.*\d-of-)\d.*")  # as Spark, Dask and Hugging Face name them
 
 
 def read_tables(
@@ -69,6 +72,8 @@ def _read_parts(
             problems[bag] = f"in {path.name} {reason(error)}" if len(files) > 1 else reason(error)
             if options.bag_column or isinstance(error, ShardError) or len(problems) == len(files):
                 raise InputError(problems[bag]) from None
+    if not options.bag_column and all(map(_SHARD.fullmatch, files)):
+        raise InputError("holds the shards of one table: say which column names the bag, with --bag-column")
     usual = Counter(frozenset(map(plain, part.names)) for part in parts).most_common(1)[0][0]
     first = next(part for part in parts if set(map(plain, part.names)) == usual)
 
@@ -88,6 +93,11 @@ def _read_parts(
         members.append(places[part.members])
         coords.append(part.coords)
         rows.add(part.about, list(enumerate(part.about.columns[part.key])), key=part.key)
+    for bag, usual_id in sheets.usual_spellings(numbers if options.bag_column else ()).items():
+        if bag != usual_id:
+            raise InputError(
+                f"bags {usual_id!r} and {bag!r} may be one: spell them alike, or name them apart"
+            )
     owners = np.concatenate(members)
     order = np.argsort(owners, kind="stable")
     placed = [points for points in coords if points is not None]

@@ -1,13 +1,11 @@
 """One CSV or Parquet file with a row for each instance, as numbers and texts."""
 
-import csv
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -20,15 +18,15 @@ with needing("cohort"):
     import pandas
 
 _MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none")  # folded cells that stand for a missing number
-_MEMORY_PER_LETTER = 3  # bytes that parsing takes at the least
-_COORDS = ("coord_x", "coord_y")
+_COORDS = ("coord_x", "coord_y", "coords")
 _SUMMARIES = ("total", "totals", "grandtotal", "sum", "mean", "average")  # in a last row
-_NAMES_SLIDES = re.compile("(bag|slide|image)(id)?")
+_NAMES_SLIDES = re.compile("(bag|slide|image|wsi)(id)?|(slide|wsi)name")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 # 1,234 could have a decimal comma or a thousands separator, and so could 1.234 beside it.
 _DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|[\d.\s']+,(\d\d?|\d{4,})|\d{4,},\d+)([eE][-+]?\d+)?")
 _IN_THOUSANDS = r"[-+]?[1-9]\d{{0,2}}(([{0}]\d{{3}})+[{1}]\d+|([ ']\d{{3}})+([{1}]\d+)?)"
-_VECTOR = re.compile(r"\[.*\]|[^,]+,[^,]+(,[^,]+)+", re.DOTALL)
+_IN_MILLIONS = r"-?[1-9]\d{0,2}([, ]\d{3})+([.,]\d+)?$"
+_VECTOR = re.compile(rf"\[.*\]|(?!{_IN_MILLIONS})[-+.\deE]+([,; ]+[-+.\deE]+){{2,}}", re.DOTALL)
 
 
 class ShardError(InputError):
@@ -62,7 +60,7 @@ def read_table_part(
 ) -> TablePart:
     """With no column `key` of ids, the file is one `bag`. Any `named` columns that it has are no features."""
     is_parquet = path.suffix.lower() == ".parquet"
-    frame = _read_parquet(path) if is_parquet else _read_text(path, key, [*named, *exclude])
+    frame = _read_parquet(path, key) if is_parquet else _read_text(path, key, [*named, *exclude])
     cells, header_row, has_names, decimal = frame
     excluded = [require_column(cells.columns, given) for given in exclude]
     spellings = {given: find_column(cells.columns, given) for given in named}
@@ -81,7 +79,7 @@ def read_table_part(
     coords = [
         name for wanted in _COORDS if (name := find_column(cells.columns, wanted)) and name not in excluded
     ]
-    if len(coords) == 1:
+    if len(coords) == 1 and plain(coords[0]) != "coords":
         raise InputError(f"has only one of coord_x and coord_y: add the other, or --exclude {coords[0]!r}")
 
     texts = pandas.DataFrame({name: _texts(cells[name]) for name in about}, cells.index)
@@ -98,18 +96,26 @@ def read_table_part(
     if (nameless := texts[key] == "").any():
         raise InputError(f"row {nameless.idxmax()} has nothing in column {key!r}")
     members, ids = texts[key].factorize()
-    if ids[1:].size and plain(ids[-1]).rstrip(":") in _SUMMARIES and (members == len(ids) - 1).sum() == 1:
-        raise InputError(
-            f"row {texts.index[int(members.argmax())]}, {ids[-1]!r}, looks like a summary: delete it"
-        )
+    is_summary = (
+        ids[1:].size and plain(ids[-1]).rstrip(":") in _SUMMARIES and (members == len(ids) - 1).sum() == 1
+    )
+    if is_summary or (key in ids and not key.isdecimal()):
+        stray, kind = (ids[-1], "summary") if is_summary else (key, "second header")
+        raise InputError(f"row {(texts[key] == stray).idxmax()}, {stray!r}, looks like a {kind}: delete it")
     distinct = texts.drop_duplicates()
     said = {name: distinct[name].tolist() for name in map(str, distinct)}
     rows = TextTable(str(path), header_row, said, list(distinct.index))
 
     numbers = [name for name in cells.columns if name not in (*about, *coords)]
     left_out = excluded if has_names else [str(numbers.index(name) + 1) for name in excluded]
-    features, names, repeats = _as_features(cells.drop(columns=[*about, *excluded, *coords]), decimal)
-    points = np.repeat(_as_features(cells[coords], decimal)[0], repeats, axis=0) if coords else None
+    if not (kept := [name for name in numbers if name not in excluded]):
+        raise InputError("has no columns left for features")
+    features, names, repeats = _as_features(cells[kept + coords], decimal)
+    points = None
+    if coords:
+        if names[-2] not in (coords[0], f"{coords[0]} 1"):
+            raise InputError(f"has no pairs of x and y in column {coords[-1]!r}: mend it, or --exclude it")
+        features, points, names = features[:, :-2], features[:, -2:], names[:-2]
     members = np.repeat(members, repeats)
     return TablePart(features, names, has_names, points, list(ids), members, key, rows, spellings, left_out)
 
@@ -122,18 +128,22 @@ def _slide_columns(cells: pandas.DataFrame) -> list[str]:
     return list(counts)
 
 
-def _read_parquet(path: Path) -> _Frame:
+def _read_parquet(path: Path, key: str | None) -> _Frame:
     with parsing():
         cells = pandas.read_parquet(path, dtype_backend="numpy_nullable")
     if indexes := [name for name in cells.index.names if name is not None and name not in cells.columns]:
         cells = cells.reset_index(indexes)
+    for name, equals, bag in (folder.partition("=") for folder in path.parent.parts):
+        if equals and name == key and key not in cells:  # a partitioned table has it in its folders' names
+            cells[name] = unquote(bag)
     cells = cells.set_axis(pandas.RangeIndex(1, len(cells) + 1))
     return _Frame(_with_header(cells, [clean(str(name)) for name in cells]), None)
 
 
 def _read_text(path: Path, key: str | None, named: list[str]) -> _Frame:
-    form, named = sheets.text_format(path), [key, *named] if key else named
-    grid = sheets.read_text(path, form, only_top=True)
+    text, named = sheets.read_text(path), [key, *named] if key else named
+    grid = text.grid(only_top=True)
+    grid[min(grid)][0] = grid[min(grid)][0].removeprefix("# ")  # as numpy.savetxt writes a header
     top = sheets.find_header(grid, named)
     has_header = not _is_instance(grid[top], key, named)
     header = grid[top] if has_header else [str(number) for number in range(1, len(grid[top]) + 1)]
@@ -143,12 +153,11 @@ def _read_text(path: Path, key: str | None, named: list[str]) -> _Frame:
     as_written = [index for index, name in enumerate(header) if name in chosen or sheets.describes_bag(name)]
     numbers = (cell for number in body for index, cell in enumerate(grid[number]) if index not in as_written)
     decimal = "," if any("," in cell and _DECIMAL_COMMA.fullmatch(cell) for cell in numbers) else "."
-    with parsing(), sheets.open_text(path, "rt", encoding=form.encoding) as file:
-        _check_size(path)
-        list(islice(csv.reader(file, delimiter=form.separator, skipinitialspace=True), body[0] - 1))
+    with parsing():
         cells = pandas.read_csv(
-            file,
-            sep=form.separator,
+            text.open(),
+            skiprows=body[0] - 1,
+            sep=text.separator,
             decimal=decimal,
             header=None,
             dtype=dict.fromkeys(as_written, object),
@@ -173,14 +182,6 @@ def _read_text(path: Path, key: str | None, named: list[str]) -> _Frame:
     return _Frame(
         _with_header(cells, header), top if has_header else None, has_header and not has_caption, decimal
     )
-
-
-def _check_size(path: Path) -> None:
-    """Before the system ends the process for it. Only inflating a compressed file tells its size."""
-    room = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // _MEMORY_PER_LETTER
-    with sheets.open_text(path, "rb") as file:
-        if (file.seek(room + 1) if path.suffix.lower() == ".gz" else path.stat().st_size) > room:
-            raise InputError(sheets.TOO_LARGE)
 
 
 def _is_instance(row: list[str], key: str | None, named: list[str]) -> bool:
@@ -214,15 +215,13 @@ def _texts(cells: "pandas.Series[Any]") -> "pandas.Series[str]":
 
 def _as_features(cells: pandas.DataFrame, decimal: str) -> tuple[Floats, list[str], Indices | int]:
     """The instances, their features' names, and how many instances each row gave. A cell may hold a vector."""
-    if not cells.shape[1]:
-        raise InputError("has no columns left for features")
     if all(dtype.kind in "biuf" for dtype in cells.dtypes):
         with np.errstate(over="ignore"):
             return cells.to_numpy(np.float32, na_value=np.nan), list(cells.columns), 1
     blocks, names = [], []
     repeats: Indices | int = 1
     for name in map(str, cells):
-        column, first = cells[name], cells[name].iloc[:1].tolist()
+        column, first = cells[name], cells[name].dropna().iloc[:1].tolist()
         if any(isinstance(cell, np.ndarray) or _VECTOR.fullmatch(str(cell)) for cell in first):
             block, counts = _vectors(name, column)
             names += [f"{name} {number}" for number in range(1, block.shape[1] + 1)]
@@ -247,7 +246,8 @@ def _numbers(name: str, texts: "pandas.Series[str]", decimal: str) -> "pandas.Se
     """An empty cell becomes NaN, and so a fault of its bag. Any other text is a fault of the table."""
     words = {text: fold(text) for text in texts.unique()}
     if (ticks := set(words.values())) <= FLAGS.keys() and sum(FLAGS[word] for word in ticks - {"1"}) < 2:
-        return texts.map({text: float(FLAGS[word]) for text, word in words.items()})
+        is_blank_a_no = all(FLAGS[word] for word in ticks - {""})
+        return texts.map({text: float(FLAGS[word]) for text, word in words.items() if word or is_blank_a_no})
     other = "," if decimal == "." else "."
     bare = texts.map(words).str.replace("\u2212", "-")
     grouped = bare.str.fullmatch(_IN_THOUSANDS.format(other, decimal))
@@ -270,7 +270,7 @@ def _vectors(name: str, cells: "pandas.Series[Any]") -> tuple[Floats, Indices]:
     bags: list[Floats] = []
     for number, cell in cells.items():
         try:
-            values = re.split(r"[,\s]+", cell.strip("[] ")) if isinstance(cell, str) else list(cell)
+            values = re.split(r"[,;\s]+", cell.strip("[] ")) if isinstance(cell, str) else list(cell)
             with np.errstate(over="ignore"):
                 bags.append(np.array(values, np.float32, ndmin=2))
         except (ValueError, TypeError):

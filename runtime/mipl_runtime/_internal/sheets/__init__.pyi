@@ -1,5 +1,5 @@
 from .class_names import UnsettledError, read_class_map
-from .grid import TOO_LARGE, as_text, open_text, parsing, read_text, text_format
+from .grid import as_text, parsing, read_text
 from .header import (
     ID,
     LONE_LABEL,
@@ -14,7 +14,7 @@ from .header import (
 from .joining import SheetRows
 from .labelling import Entry, Sheet, label_bags
 from .matching import Matcher
-from .names import find_column, require_column, warn_of
+from .names import find_column, require_column, usual_spellings, warn_of
 from .options import WORKBOOKS, PublishedSplit, ReadOptions, file_and_worksheet
 from .roles import FLAGS
 from .sheet import interpret, read_sheet
@@ -26,7 +26,6 @@ __all__ = [
     "LONE_LABEL",
     "READER",
     "SITE",
-    "TOO_LARGE",
     "WORKBOOKS",
     "Entry",
     "Matcher",
@@ -46,13 +45,12 @@ __all__ = [
     "is_called",
     "label_bags",
     "lacks_features",
-    "open_text",
     "parsing",
     "read_class_map",
     "read_sheet",
     "read_text",
     "require_column",
     "sides_of",
-    "text_format",
+    "usual_spellings",
     "warn_of",
 ]

@@ -19,23 +19,30 @@ _MAYBE_BLANK = re.compile(  # of folded names
     r"n[./]?[dker]\.?|xx+|nil|both|either|excluded?|tb[acd]|-9+|9{3,}|unsure|not sure|uncertain|unclear"
     r"|un(specified|defined|determined|labell?ed|assigned|classifiable|gradable|readable)|non-?diagnostic"
     r"|indeterminate|equivocal|inconclusive|no[ _-](data|answer|label|diagnosis|consensus|reading|result)s?"
+    r"|see (comment|note|report|above|below)s?"
 )
 _HEDGE = re.compile(
     r"\?|\b(maybe|perhaps|possibl[ey]|probabl[ey]|likely|favou?r(s|ed|ing)?|cannot|can't|don't know|at least"
-    r"|suspicious for|suspected|suggestive of|(consistent|compatible) with|rule out|c/w|r/o|query)\b"
-    r"|\b(susp|prob|poss)\.|^\d{4}-\d\d-\d\d$|^\d\d?-[a-z]{3}$"  # a spreadsheet takes the hedge 1/2 for a date
+    r"|suspicious for|suspected|suggestive of|(consistent|compatible) with|rule out|c/w|r/o|query|ddx|mostly|mainly)\b"
+    r"|\b(susp|prob|poss)\.|^\d{4}-\d\d-\d\d$"  # a spreadsheet takes the hedge 1/2 for a date
+    r"|^\d\d?(-|\. )[a-z]{3}$|^(jan|feb|mar|apr|may)-\d\d$"
 )
 _EITHER = re.compile(r"[\s_](?:or|and/or|oder|ou|vs\.?|versus)[\s_]")
 _BETWEEN = re.compile(r"\s*(?:[-\u2013/\\+&:,;>]|\b(?:and|to)\b)\s*|(?<=\d) (?=\d)")
+_BETWEEN_WORDS = re.compile(r"[\s_.]")
 _MARKED = re.compile(r"[~(*]*(.+?)(?:[*)]+|\s*\(.*\))?")  # such as ~a, (a), a* and a (80%)
-_DEBRIS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f]|</?[a-z]+>|&nbsp;?")
+_DEBRIS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f]|</?[a-z]+>|&nbsp;?|[{}]|Ã[\x80-\xbf]")
 _DEGREE = re.compile(r"\b(mild|moderate|severe|low|high|weak|strong)")
 _RESPELLINGS = [
     (re.compile(pattern), usual)
     for pattern, usual in {
-        r"[\u0300-\u036f]|\.$|(?<=\w{3})s$": "",  # accents, full stops and plurals
-        r"(?<=\D\D)[\s_-]+(?=\w)|(?<=\w)[\s_-]+(?=\D\D)|\s": "",
+        r"[\u0300-\u036f\u00ad\u200b-\u200f\u202a-\u202e'\u2019]": "",  # accents, and what cannot be seen
+        r"[\u2010-\u2015]": "-",
         r"[ao]e(?=\w{3})": "e",  # as in oedema and haemangioma
+        r"(?<=\D)\.|\.0*$|(?<=\w{3})s$": "",  # full stops and plurals
+        r"(?<=\D\D)[\s_-]+(?=\w)|(?<=\w)[\s_-]+(?=\D\D)|\s": "",
+        r"(?<=\wi)z": "s",
+        r"^grade(?=\d)": "g",
         r"(?<=[bt])re$": "er",  # fibre and centre
         r"^0+(?=\d)|(?<=\d\.\d)0+$": "",
         "^true$": "1",
@@ -75,7 +82,7 @@ def find_ambiguous(counts: Mapping[str, float]) -> dict[str, Guess]:
             found[name] = Guess([], "may stand for a blank")
         elif _DEBRIS.search(name):
             parts = [part.strip() for part in _DEBRIS.split(name) if part.strip()]
-            found[name] = Guess(parts, "holds a line break, a control character or HTML")
+            found[name] = Guess(parts, "holds a line break, markup or garbled letters")
         elif hedged := _hedged(text, with_parts):
             found[name] = Guess(hedged, "may be a hedge")
     clear = {text: counts[name] for text, name in names.items() if name not in found}
@@ -91,9 +98,12 @@ def _hedged(text: str, names: Mapping[str, str]) -> list[str]:
         bare = marked[1]
     parts = _EITHER.split(bare)
     if not parts[1:]:
-        joined = _BETWEEN.split(bare)
-        stem = joined[0].rstrip("0123456789")  # G1/2 is G1 or G2
-        joined = [stem + part if part.isdecimal() and stem + part in names else part for part in joined]
+        joined = (_BETWEEN if _BETWEEN.search(bare) else _BETWEEN_WORDS).split(bare)
+        # G1/2 is G1 or G2, and low to high grade is low grade or high grade.
+        stem, ending = joined[0].rstrip("0123456789"), "".join(joined[-1].partition(" ")[1:])
+        joined = [
+            next(filter(names.get, (stem * part.isdecimal() + part, part + ending)), part) for part in joined
+        ]
         is_joined = (any if "/" in bare else all)(part in names for part in joined)
         parts = joined if is_joined and len(set(joined)) > 1 else [bare]
     is_plain = parts == [text] and not _HEDGE.search(text)

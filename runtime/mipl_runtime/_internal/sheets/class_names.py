@@ -16,6 +16,9 @@ from mipl_runtime._internal.sheets.header import read_table
 from mipl_runtime._internal.sheets.names import usual_spellings
 
 _TUPLE = re.compile(r"""c?\((\s*('[^']*'|"[^"]*"|\d+)\s*,)+(\s*('[^']*'|"[^"]*"|\d+))?\s*\)""")
+_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,;|'"]+)""")
+_NUMPY_TYPE = re.compile(r"np\.\w+\((.*?)\)")
+_BITS = {"0": False, "1": True, "false": False, "true": True}
 _CLASS_HEADERS = ("class", "classes", "classname")
 _NOTE = "note"
 _FORMULA = re.compile(r"'*[=+@-].*", re.DOTALL)  # a spreadsheet would calculate it, unless ' comes first
@@ -71,6 +74,7 @@ def read_cells(
     """
     own = {fold(name): [name] for name in known}
     settled = own | (class_map.meanings if class_map else {})
+    declared = class_map.classes if class_map else [name for (name,) in own.values()]
     counts = Counter(filter(None, cells))
     split = {cell: [cell] if fold(cell) in settled else _listed(cell) for cell in counts}
     split |= {title: [title] for title in titles}
@@ -79,13 +83,15 @@ def read_cells(
     for cell, names in split.items():
         if cell in counts and not _is_bracketed(cell):
             split[cell] = [part for name in names for part in _at_commas(name, settled, alone, guesses)]
+        if split[cell][2:] and len(declared) != 2 and all(fold(name) in _BITS for name in split[cell]):
+            ticked = [str(place) for place, name in enumerate(split[cell]) if _BITS[fold(name)]]
+            guesses[cell], split[cell] = Guess(ticked, "may be a flag for each class"), [cell]
 
     mentions = [name for cell, names in split.items() for name in names * counts.get(cell, 1)]
     usual = usual_spellings(name for name in mentions if fold(name) not in settled)
     with naming(source):
         check_limit(len(set(usual.values())), MAX_CLASSES, "classes")
     new = Counter(usual[name] for name in mentions if name in usual)
-    declared = class_map.classes if class_map else [name for (name,) in own.values()]
     if new:
         found = find_ambiguous({**dict.fromkeys(declared, math.inf), **new})
         guesses = {name: guess for name, guess in found.items() if name in new} | guesses
@@ -156,14 +162,17 @@ def _listed(cell: str) -> list[str]:
     """Brackets and quotes are how pandas, NumPy and R write a list."""
     if not _is_bracketed(cell):
         return _parts(cell, "[;|]")
-    if in_quotes := [single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", cell)]:
-        return [name for part in in_quotes if (name := part.strip())]
-    inner = cell.removeprefix("c")[1:-1]
-    return inner.split() if inner.replace(" ", "").isdecimal() else _parts(inner, "[,;|]")
+    inner = _NUMPY_TYPE.sub(r"\1", cell.removeprefix("c")[1:-1])
+    if re.fullmatch(r"[\d.\s]+", inner):
+        return [number.removesuffix(".") for number in inner.split()]
+    return [
+        name for item in _ITEM.findall(inner) if (name := "".join(item).strip()) and item[2].strip() != "nan"
+    ]
 
 
 def _is_bracketed(cell: str) -> bool:
-    return (cell[:1] + cell[-1:] in ("[]", "{}") and not looks_blank(cell)) or bool(_TUPLE.fullmatch(cell))
+    is_list = cell[:1] + cell[-1:] in ("[]", "{}") and not looks_blank(cell) and not re.search("['\"]:", cell)
+    return is_list or bool(_TUPLE.fullmatch(cell))
 
 
 def _parts(cell: str, separator: str) -> list[str]:

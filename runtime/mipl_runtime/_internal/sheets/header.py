@@ -1,6 +1,7 @@
 """Which row of a grid is the header, the names that it may have, and the columns under it."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
@@ -15,7 +16,7 @@ SIDE = "(side)"  # a column of our own, for the side of a published split
 
 # The documented names, as `plain` spells them.
 ID = re.compile("id|(bag|slide|image)(id)?|file(name)?|path")
-ONE_READER = re.compile(r"(reader|pathologist|rater|annotator)(\d+|[a-m])")
+ONE_READER = re.compile(r"(reader|pathologist|rater|annotator)(\d+|[a-rt-z])")
 LIST_ITEM = re.compile(r"(candidates?|labels)\d*")  # several of these are one list, and no readers
 LABELS = re.compile(rf"{LIST_ITEM.pattern}|diagnosis\d*|{ONE_READER.pattern}")
 LONE_LABEL = re.compile("class|(class|slide|bag|instance)label")  # only where nothing else gives labels
@@ -23,22 +24,23 @@ TRUTH = re.compile("truelabel|truth|label")
 READER = re.compile(
     "(reader|pathologist|rater|annotator|observer|worker|doctor|expert|reviewer|grader)(id|name)?"
 )
-_NUMBERING = r"(ids?|no\.?|nr\.?|num|number|#|name|code|ref|barcode|uuid|key|identifier|pseudonym)"
+_NUMBERING = r"(ids?|no|nr|num|number|#|name|code|ref|barcode|uuid|key|identifier|pseudonym)"
 _PERSON = "(patient(en)?|case|subject|participant|donor|animal|person|individual|mouse|rat)"
 PATIENT = re.compile(
     rf"{_PERSON}s?{_NUMBERING}?(\((anon|pseudo|code|id).*\))?|.*(patient|subject|participant|donor)('s)?{_NUMBERING}"
-    rf"|(.*{_PERSON})?submitterid|mrn|pid|pat|pseudonym|(pat|pt|subj)\.?{_NUMBERING}"
+    rf"|(.*{_PERSON})?submitterid|mrn|pid|pat|pseudonym|(pat|pt|subj){_NUMBERING}"
 )
-STUDY = re.compile(r"study(no\.?|nr\.?|num|number|#)")  # a patient's, unless a column has the patients
+STUDY = re.compile(r"study(no|nr|num|number|#)")  # a patient's, unless a column has the patients
 GROUP = re.compile(rf"group(id)?|{STUDY.pattern}|{PATIENT.pattern}")
 SITE = re.compile("(site|centre|center|hospital)(id|name)?")
 ROLE_NAMES = {"reader": READER, "truth": TRUTH, "group": GROUP, "site": SITE}  # each has its --ROLE-column
 
+_PUNCTUATION = re.compile(r"\.|#(?=.)|[:*]+$")  # as in R's Patient.ID, Reader #1 and Label:
 UNNAMED = re.compile(r"(?:(.*) )?\(column \d+\)")  # ours, for a column with no name or with an earlier one's
 
 
 def is_called(column: str, *patterns: re.Pattern[str]) -> bool:
-    name = plain(column)
+    name = _PUNCTUATION.sub("", plain(column))
     return any(pattern.fullmatch(name) for pattern in patterns)
 
 
@@ -64,18 +66,20 @@ class TextTable:
 
 
 def find_header(grid: Grid, named: Collection[str]) -> int:
-    """The row with the most documented or `named` names. Of equals, the first that is no title."""
+    """The row with the most `named` or documented names. Of equals, the first that is no title."""
     leading = dict(islice(grid.items(), LEADING_ROWS))
     reach = {number: max(at for at, cell in enumerate(row, 1) if cell) for number, row in leading.items()}
     usual = median_low(list(reach.values())[-5:])
     wanted = {plain(name) for name in named if not name.isdecimal()}
+    repeats = Counter(cell for row in leading.values() for cell in set(row))  # a cell may say Reader 1 too
 
     def rank(number: int) -> tuple[int, bool]:
         cells = set(leading[number][: reach[number]])
-        names = {plain(cell) for cell in cells if not cell.lstrip("-")[:1].isdecimal() or cell in named}
-        known = sum(name in wanted or is_called(name, ID, LABELS, TRUTH) for name in names)
+        names = {cell for cell in cells if not cell.lstrip("-")[:1].isdecimal() or cell in named}
+        known = {plain(name) for name in names if repeats[name] < 3}
+        score = 2 * len(known & wanted) + sum(is_called(name, ID) or gives_labels(name) for name in known)
         is_one_text = len(cells) == 1 and usual > 1 and bool(names)  # perhaps merged across the table
-        return known, 2 * reach[number] > usual and not is_one_text
+        return score, 2 * reach[number] > usual and not is_one_text
 
     return max(leading, key=rank)
 
@@ -85,11 +89,13 @@ def read_table(path: Path, named: Collection[str] = (), *, may_be_one_row: bool 
     name, grid = read_grid(path)
     with naming(name):
         top = find_header(grid, named) if grid else 0
-        rows = {number: row for number, row in grid.items() if number > top}
+        rows = {number: row for number, row in grid.items() if number > top and row != grid[top]}
         if not rows and not (grid and may_be_one_row):
             raise InputError("has no rows under its header")
         header = grid[top]
         for number, row in rows.items():
+            if row[0] == header[0] and is_called(row[0], ID):
+                raise InputError(f"row {number} begins a second table: give each table a sheet of its own")
             if any(row[len(header) :]):
                 raise InputError(
                     f"row {number} has more cells than the {len(header)} of its header, in row {top}: "

@@ -8,11 +8,21 @@ from typing import NamedTuple
 
 from mipl_runtime._internal.bags import SheetSchema, fold, plain
 from mipl_runtime._internal.base import InputError, naming
-from mipl_runtime._internal.sheets.header import GROUP, ID, SIDE, SITE, TextTable, gives_labels, is_called
+from mipl_runtime._internal.sheets.header import (
+    GROUP,
+    ID,
+    READER,
+    SIDE,
+    SITE,
+    TextTable,
+    gives_labels,
+    is_called,
+)
 from mipl_runtime._internal.sheets.matching import Matcher
 from mipl_runtime._internal.sheets.names import find_column, name_key, require_column, warn_of
 
-_LIKE_ID = re.compile(r".*(id|name|no|nr|num|number|#|code)\.?|.*(slide|sample|image|scan|file|bag|task).*")
+_OF_SLIDES = re.compile("(slide|sample|image|scan|file|bag|task|wsi)(id|name|path|no|nr|num|number|#)?")
+_LIKE_ID = re.compile(r".*(id|name|no|nr|num|number|#|code)|.*(slide|sample|image|scan|file|bag|task|wsi).*")
 _LONG_ID = re.compile(r"[/\\]|\.[0-9A-Fa-f]+-")  # has folders or a UUID that the bag's id may lack
 
 
@@ -75,7 +85,7 @@ def join_sheets(tables: Sequence[TextTable], matcher: Matcher, given: SheetSchem
         if key is None or (plain(key.name) in others and not is_called(key.name, ID)):
             waiting.append(table)
         else:
-            _add_by_id(rows, table, key, matcher)
+            _add_by_id(rows, table, key, matcher, given.reader)
     while waiting:
         table = next((table for table in waiting if _shared(table, rows)), waiting[0])
         waiting.remove(table)
@@ -109,14 +119,17 @@ def _find_id_column(table: TextTable, matcher: Matcher, given: SheetSchema) -> _
     if all(key.is_accident or not key.matched for key in keys):
         return None
     best = max(keys, key=lambda key: (key.matched, not key.is_accident, is_called(key.name, ID)))
-    cells = table.columns[best.name]
-    counts_rows = any(cells == [str(start + row) for row in range(len(cells))] for start in (0, 1))
+    numbers = set(map(str, range(2 * len(table.numbers) + 1)))  # which match numbered bags in any sheet
+    counts_rows = numbers >= set(map(fold, table.columns[best.name])) - {""} and not is_called(
+        best.name, _OF_SLIDES
+    )
     for key in keys:
         differs = any(one and one != other for one, other in zip(key.bags, best.bags, strict=True))
-        is_unlike_id = key.is_accident or (key.distinct < 0.9 * best.distinct and not is_called(key.name, ID))
+        repeats = key.distinct < 0.9 * best.distinct and not is_called(key.name, ID)
         is_far_behind = 2 * key.matched < best.matched or (best.overlap == 1 and not counts_rows)
-        if differs and (
-            best.is_accident or key.matched == best.matched or not (is_unlike_id or is_far_behind)
+        is_close = best.is_accident or key.matched == best.matched or not (repeats or is_far_behind)
+        if (differs and is_close) or (
+            counts_rows and is_called(key.name, _OF_SLIDES) and key.bags != best.bags
         ):
             raise InputError(
                 f"{table.name}: columns {best.name!r} and {key.name!r} could both give the ids: "
@@ -135,18 +148,25 @@ def _why_no_ids(table: TextTable, example: str, given: str | None) -> str:
     )
 
 
-def _add_by_id(rows: SheetRows, table: TextTable, key: _IdColumn, matcher: Matcher) -> None:
+def _add_by_id(
+    rows: SheetRows, table: TextTable, key: _IdColumn, matcher: Matcher, reader: str | None
+) -> None:
     if key.name and table.header_row and matcher.meanings(key.name) and not is_called(key.name, ID):
         raise InputError(
             f"{table.name}: has no header, for its first row is a bag's: add a row of column names"
         )
     meant = dict(zip(cells := table.columns[key.name], key.bags, strict=True))
+    readers = [
+        name for name in table.columns if is_called(name, READER) or plain(name) == plain(reader or "?")
+    ]
     paths: dict[str, str] = {}
     for cell, bag in meant.items():
         if bag and (found := matcher.meanings(cell))[1:]:
             cause = f"{cell!r} could be {found[0]} or {found[1]}: give its whole name"
         elif bag and _LONG_ID.search(cell) and fold(other := paths.setdefault(bag, cell)) != fold(cell):
             cause = f"{other!r} and {cell!r} would both be bag {bag!r}: name the files apart"
+        elif not cell and readers and table.columns[readers[0]][cells.index(cell)]:
+            cause = f"has a reader but nothing under {key.name!r}: repeat the id in each reading's row"
         else:
             continue
         raise InputError(f"{table.name}: row {table.numbers[cells.index(cell)]}: {cause}")

@@ -16,12 +16,18 @@ from mipl_runtime._internal.sheets.header import is_called
 from mipl_runtime._internal.sheets.joining import SheetRows
 from mipl_runtime._internal.sheets.names import name_key
 
-_TICKS = ("x", "checked", *"\u2713\u2714\u221a\u2611\u2612\u2705")  # no reader's word for a class
-_YES = ("1", "true", "yes", "y", "wahr", "vrai", "ja", "oui", *_TICKS)
-_NO = ("0", "false", "no", "n", "unchecked", "\u2610", "falsch", "faux", "nein", "non", "")
+_TICKS = (
+    "x",
+    "checked",
+    "\u2714\ufe0f",
+    *"\u2022\u25cf\u2713\u2714\u221a\u2611\u2612\u2705",
+)  # never a class
+_YES = ("1", "1.00", "true", "yes", "y", "wahr", "vrai", "ja", "oui", "sí", *_TICKS)
+_NO = ("0", "0.00", "false", "no", "n", "unchecked", "\u2610", "falsch", "faux", "nein", "non", "")
 FLAGS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)  # by folded cell
 
 _GROUPS_OR_CLASSES = ("case", "animal", "person", "mouse", "rat")
+_COUNT = re.compile(r"\d*\.?\d+")
 _CODE = re.compile(r"[^\W\d]+[\s_-]?\d[\w./-]*")  # such as P-012
 _NUMBERED = re.compile(
     r"(?i:(?!.*(class|label|grade|diagnos|fold|split)).+[\s_-](id|no|nr|num|number|ref|#)\.?)|.+[a-z](ID|No)"
@@ -38,13 +44,13 @@ def resolve(rows: SheetRows, given: SheetSchema, classes: Collection[str]) -> Sh
         return [name for name in free if is_called(name, *patterns) and name not in (*labels, *flags)]
 
     labels, flags = list(given.labels), list[str]()
-    labels = labels or called(header.LABELS)
+    labels = labels or _check_labels(rows.columns, called(header.LABELS))
     # `label` is a reading beside a column that is surely the truth, or where nothing else is one.
     label = [name for name in free if plain(name) == "label"]
     if not labels and (given.truth or called(header.TRUTH) != label):
         labels = label
     truth = given.truth or _only(called(header.TRUTH), "truth")
-    if given.labels[1:] and _are_flags(rows.columns, labels, truth, classes):
+    if labels[1:] and _are_flags(rows.columns, labels, truth, classes):
         labels, flags = [], labels
     elif not labels:
         lone = truth if label else _only(called(header.LONE_LABEL), "label")
@@ -81,6 +87,18 @@ def _only(found: Sequence[str], role: str) -> str | None:
             f"columns {found[0]!r} and {found[1]!r} could both give the {role}: name one with --{role}-column"
         )
     return found[0] if found else None
+
+
+def _check_labels(columns: Columns, found: list[str]) -> list[str]:
+    """Beside `diagnosis 1`, a column `reader 1` may hold the reader's name."""
+    own = [name for name in found if is_called(name, header.ONE_READER)]
+    rest = [name for name in found if not is_called(name, header.ONE_READER, header.LIST_ITEM)]
+    ours, theirs = ({cell for row in _filled_rows(columns, names) for cell in row} for names in (own, rest))
+    if ours and theirs and ours.isdisjoint(theirs):
+        raise InputError(
+            f"columns {own[0]!r} and {rest[0]!r} have no class in common: name the readings with --label-column"
+        )
+    return found
 
 
 def _check_readers(rows: SheetRows, schema: SheetSchema, found: list[str], *, are_chosen: bool) -> list[str]:
@@ -177,15 +195,28 @@ def _are_flags(columns: Columns, named: Sequence[str], truth: str | None, classe
     """
     rows = _filled_rows(columns, named)
     binary = [row for row in rows if set(row) <= FLAGS.keys()]
-    if 2 * len(binary) < len(rows) or any(is_called(name, header.LABELS) for name in named):
-        return False
     words = {cell for row in rows for cell in row}
+    agreed = {row[0] for row in rows if len(set(row)) == 1}.difference(_TICKS)
+    if any(is_called(name, header.ONE_READER) for name in named):
+        return False
+    if 2 * len(binary) < len(rows):
+        are_votes = (
+            all(map(_COUNT.fullmatch, words)) and len({round(sum(map(float, row)), 1) for row in rows}) == 1
+        )
+        never_agree = named[2:] and not agreed and (len(words) == 2 or are_votes)
+        if rows[3:] and (len(words) == 1 or never_agree) and not words <= set(classes):
+            raise InputError(
+                f"columns {quoted(named)} look like a column for each class, but hold {quoted(sorted(words))}: "
+                "write 1 and 0, or if they are readers, list their classes in a --class-map"
+            )
+        return False
     known = {*classes, *map(fold, columns[truth] if truth else ())}
-    if (are_known := all(fold(name) in known for name in named)) or words <= known:
+    if (are_known := all(fold(name) in known for name in named)) or words.issubset(
+        known if agreed else classes
+    ):
         return are_known
     if words >= {"x", "y"} and words.isdisjoint(_NO):  # two classes, and not two ways to tick
         return False
-    agreed = {row[0] for row in rows if len(set(row)) == 1}.difference(_TICKS)
     agreed |= {cell for row in rows for cell in row if cell not in FLAGS and row.count(cell) > 1}
     if not agreed:
         return True

@@ -14,7 +14,7 @@ from mipl_runtime._internal.sheets.names import NO_RESULT, warn_of
 
 with needing("cohort"):
     import openpyxl
-    from openpyxl.utils import coordinate_to_tuple, range_boundaries
+    from openpyxl.utils import coordinate_to_tuple, escape, range_boundaries
 
 _MOST_BYTES = 1 << 30  # once inflated
 _MOST_CELLS = 50_000_000  # in the rows and columns that are not empty
@@ -72,11 +72,11 @@ def _shown(cell: Any) -> str:
     """By the cell's number format. Forms that depend on the viewer's region, or lose digits, are given in full."""
     value = cell.value
     if isinstance(value, str | bool):
-        return clean(value) if isinstance(value, str) else str(value).upper()
+        return clean(escape.unescape(value)) if isinstance(value, str) else str(value).upper()
     code = _STYLING.sub("", cell.number_format.partition(";")[0])
     parts = _FORMAT_PART.findall(code)
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        if code == "mm-dd-yy" or "h" in code.lower():
+    if isinstance(value, datetime.datetime) and ("h" not in code.lower() or value.time() == datetime.time()):
+        if code == "mm-dd-yy" or re.search("h|ddd", code.lower()):
             return value.date().isoformat()
         names = {"m": str(value.month), "d": str(value.day)}
         names |= {part: value.strftime(directive) for part, directive in _DATE_PARTS.items()}

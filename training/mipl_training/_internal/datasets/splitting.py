@@ -70,7 +70,7 @@ def check_split(training: Bags, test: Bags) -> None:
         )
     sizes = np.intersect1d(_slide_sizes(training), _slide_sizes(test))
     (_, trained), (owners, tested) = (_slides_of_sizes(bags, sizes) for bags in (training, test))
-    if len(tested) and (again := np.flatnonzero(TrainingFingerprints.of(trained).find(tested))).size:
+    if len(tested) and (again := np.flatnonzero(TrainingFingerprints.of(training).find(tested))).size:
         name, twins = (
             str(tested.ids[again[0]]),
             fingerprint_bags(trained) == fingerprint_bags(tested)[again[0]],
