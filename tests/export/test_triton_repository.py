@@ -118,8 +118,7 @@ def test_a_failed_write_leaves_no_version(model, tmp_path, monkeypatch):
         ({"columns": "abcdef"}, {"columns": "ABCDEF"}, {"columns": "bacdef"}, "another order"),
         ({"extractor": "columns a, b"}, {"columns": "ab"}, {"columns": "ba"}, "another order"),
         ({"excluded": "12"}, {"excluded": "21"}, {"excluded": "13"}, "leave out different columns"),
-        ({"generator": "one"}, {"generator": "one"}, {"generator": "two"}, "different generators"),
-        ({}, {}, {"bag_by": "group"}, "--bag-by group"),
+        ({"generator": "one"}, {"bag_by": "group"}, {"generator": "two"}, "different generators"),
     ],
 )
 def test_a_version_for_other_features_is_refused(model, tmp_path, old, same, other, cause):

@@ -116,8 +116,8 @@ class CommandReadOptions(ReadOptions):
     alias: Annotated[
         list[str],
         _option(
-            "A name in the files is the same as one that the model knows: an extractor, a table's column, or a "
-            "tile's side such as 256um=128um. Repeat the option for several. Default: none is.",
+            "A name in the files is the same as one that the model knows: an extractor, a generator, a table's "
+            "column, or a tile's side such as 256um=128um. Repeat it for several. Default: none is.",
             "OLD=NEW",
             _TABLES,
         ),

@@ -133,7 +133,7 @@ class Provenance:
         return None
 
     def mismatch(self, other: "Provenance") -> str | None:
-        """Why two models cannot be given the same bags."""
+        """Why two models cannot be given the same features."""
         if self.width != other.width:
             return f"they take {self.width} and {other.width} features"
         for ours, theirs, cause in (
@@ -147,8 +147,6 @@ class Provenance:
         ):
             if ours and theirs and ours != theirs:
                 return cause
-        if self.bag_by != other.bag_by:
-            return "only one of them was trained with --bag-by group"
         if self._source_differs(other):
             return "their features come from different extractors, or from tiles of different sizes"
         return None

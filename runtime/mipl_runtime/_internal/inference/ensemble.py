@@ -90,6 +90,8 @@ def _obstacle(one: Classifier, other: Classifier) -> str | None:
         return "they are the same model, which would count twice"
     if odd := set(one.classes) ^ set(other.classes):
         return f"only one of them has the class {min(odd)!r}"
+    if one.provenance.bag_by != other.provenance.bag_by:
+        return "only one of them was trained with --bag-by group"
     if bool(one.readers) != bool(other.readers):
         return "only one of them was trained with --readers"
     return one.provenance.mismatch(other.provenance)

@@ -68,4 +68,6 @@ def check_successor(old: _Served, new: _Served) -> None:
         what = "its classes in another order" if set(new.classes) == set(old.classes) else "other classes"
         raise InputError(f"the new model has {what}, so clients would misread its labels")
     if cause := old.provenance.mismatch(new.provenance):
-        raise InputError(f"the new model does not take the bags that clients send to the old one: {cause}")
+        raise InputError(
+            f"the new model does not take the features that clients send to the old one: {cause}"
+        )

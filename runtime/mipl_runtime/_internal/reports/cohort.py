@@ -71,9 +71,7 @@ def write_cohort_report(
 
 def _opening(section: Section) -> Iterator[Part]:
     first = next(iter(section.methods.values()))
-    counts = f"{counted(first.bags, 'bag')}" + (
-        f" in {counted(first.groups, 'group')}" if first.groups else ""
-    )
+    counts = counted(first.bags, "bag") + (f" in {counted(first.groups, 'group')}" if first.groups else "")
     if first.bags < len(first.predicted):
         counts = f"Of {counted(len(first.predicted), 'bag')}, the scores count {counts}"
     if not first.lone_reader:

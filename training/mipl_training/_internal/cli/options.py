@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from mipl_runtime._internal.backends import DeviceName
 from mipl_runtime._internal.cli import Option
-from mipl_training._internal.methods import ALL_SETTINGS
+from mipl_training._internal.methods import ALL_SETTINGS, PromiplSettings, settings_of
 
 Device = Annotated[
     DeviceName,
@@ -32,9 +32,8 @@ _PANELS = {"ordinal": "Sheets", "readers": "Sheets"} | dict.fromkeys(
 
 def _option(name: str) -> Any:
     setting = ALL_SETTINGS[name]
-    panel = _PANELS.get(name, "Training")
-    option = Option(help=setting.help, panel=panel)
-    return Annotated[setting.kind | None, option]
+    panel = _PANELS.get(name, "Training") if name in settings_of(PromiplSettings) else "Other methods"
+    return Annotated[setting.kind | None, Option(help=setting.help, panel=panel)]
 
 
 # An option for each setting of any method, which is None unless it is given.

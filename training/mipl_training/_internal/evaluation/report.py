@@ -38,6 +38,8 @@ _RESULTS_VERSION = 1
 _PAGE, _NUMBERS, _PREDICTIONS = "report.html", "results.json", "predictions.csv"
 _READERS, _METHODS, _BASELINE = "readers.csv", "methods.txt", "baseline-predictions.csv"
 _READER_COLUMNS = (
+    "dataset",
+    "method",
     "reader",
     "readings",
     "kappa_model",
@@ -154,20 +156,9 @@ class FoldsReport(Report):
         for method, predicted in found.items():
             self._predictions.setdefault(self._prediction_names[method], []).append(predicted.predictions)
         for method, agreement in agreements.items():
-            self._readers += [
-                [
-                    name,
-                    method,
-                    one.name,
-                    one.readings,
-                    one.model,
-                    one.others,
-                    one.difference,
-                    one.truth,
-                    one.offset,
-                ]
-                for one in agreement.readers
-            ]
+            for one in agreement.readers:
+                estimates = one.model, one.others, one.difference, one.truth, one.offset
+                self._readers.append([name, method, one.name, one.readings, *estimates])
 
         for number, division in enumerate(plan.divisions, 1):
             self._folds[self._fold_name(plan, number)] = partial(_save_bags, plan.dataset.bags, division.test)
@@ -207,9 +198,7 @@ class FoldsReport(Report):
             _METHODS: f"{paragraphs}\n".encode(errors="replace"),
         }
         if self._readers:
-            files[_READERS] = csv_bytes(
-                without_empty_columns([["dataset", "method", *_READER_COLUMNS], *self._readers])
-            )
+            files[_READERS] = csv_bytes(without_empty_columns([[*_READER_COLUMNS], *self._readers]))
         return files | self._folds
 
     def _fold_name(self, plan: Plan, number: int, method: str | None = None) -> str:

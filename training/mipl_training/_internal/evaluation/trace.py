@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mipl_ext._torch_settings import repeatable
 from mipl_runtime._internal.bags import UNKNOWN, Bags
 from mipl_runtime._internal.scores import score_predictions
-from mipl_training._internal.fitting import Checkpoint, Trainer, repeatable
+from mipl_training._internal.fitting import Checkpoint, Trainer
 from mipl_training._internal.methods import BagState
 from mipl_training._internal.steps import in_chunks
 

@@ -1,5 +1,5 @@
 from .checkpoint import Checkpoint, finished_checkpoint, load_checkpoint
-from .devices import describe_device, keep_freed_memory, needing_memory, repeatable
+from .devices import describe_device, keep_freed_memory, needing_memory
 from .estimator import MiplClassifier
 from .fallbacks import Fallbacks, Route
 from .fine_tuning import settings_after
@@ -21,6 +21,5 @@ __all__ = [
     "keep_freed_memory",
     "load_checkpoint",
     "needing_memory",
-    "repeatable",
     "settings_after",
 ]

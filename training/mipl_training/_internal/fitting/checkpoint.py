@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from mipl_ext._torch_settings import repeatable
 from mipl_runtime._internal.backends import predict_bags
 from mipl_runtime._internal.bags import Bags, Readings
 from mipl_runtime._internal.base import (
@@ -34,7 +35,6 @@ from mipl_runtime._internal.model import (
     check_finite,
     posterior_from_votes,
 )
-from mipl_training._internal.fitting.devices import repeatable
 from mipl_training._internal.fitting.novelty import fit_novelty
 from mipl_training._internal.methods import (
     AttentionModel,

@@ -1,4 +1,4 @@
-"""Making a device's arithmetic exact and repeatable, and its memory quick."""
+"""Naming a device, and making the most of the host's memory."""
 
 import ctypes
 import platform
@@ -7,10 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from mipl_ext._torch_settings import repeatable
 from mipl_runtime._internal.base import InputError, is_out_of_memory
-
-__all__ = ["CPU", "SMALLER_STEPS", "describe_device", "keep_freed_memory", "needing_memory", "repeatable"]
 
 CPU = torch.device("cpu")
 

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from mipl_ext._pooling_choice import Pooling, force_pooling
+from mipl_ext._torch_settings import repeatable
 from mipl_ext.ops import attention_pool
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.model import IMAGE_SIDE
 from mipl_training._internal.fitting.checkpoint import Checkpoint
-from mipl_training._internal.fitting.devices import CPU, repeatable
+from mipl_training._internal.fitting.devices import CPU
 from mipl_training._internal.fitting.sampler import open_steps
 from mipl_training._internal.fitting.trainer import Trainer
 from mipl_training._internal.methods import (

@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from mipl_ext._torch_private import skip_capture_check
+from mipl_ext._torch_settings import repeatable
 from mipl_ext.ops import check_device_offsets
 from mipl_runtime._internal.bags import Bags
 from mipl_runtime._internal.base import InputError
 from mipl_training._internal.fitting.checkpoint import Checkpoint
-from mipl_training._internal.fitting.devices import SMALLER_STEPS, needing_memory, repeatable
+from mipl_training._internal.fitting.devices import SMALLER_STEPS, needing_memory
 from mipl_training._internal.fitting.fine_tuning import carried_weights
 from mipl_training._internal.fitting.sampler import ResidentSteps, open_steps, stay_resident
 from mipl_training._internal.methods import (
