@@ -33,9 +33,7 @@ if TYPE_CHECKING:
 
 UNKNOWN = -1  # the label of a bag whose true class is not known
 _VERSION = 3
-_AS_JSON = (
-    "_json"  # after the name of an array of texts that is stored as one JSON list, to spare its padding
-)
+_AS_JSON = "_json"  # ends the name of an array of texts that is one JSON list, to spare its padding
 
 _BAG_TEXTS = ("ids", "groups", "sites")
 _SINGLE_TEXTS = ("generator", "extractor", "bag_by")

@@ -113,12 +113,13 @@ class Bags:
 
     def in_grade_order(self) -> "Bags":
         """With the classes numbered as `grades` lists them."""
-        return self if self.classes is None else self._renumbered(self.grades())
+        return self if self.classes is None else self.with_classes(self.grades())
 
     def select(self, bags: ArrayLike) -> "Bags":
         """The bags at these positions, in this order."""
         chosen = np.arange(len(self))[np.asarray(bags)]
-        fields: dict[str, Any] = {"offsets": offsets_from_sizes(np.diff(self.offsets)[chosen])}
+        fields = {name: values[chosen] for name in PER_BAG if (values := getattr(self, name)) is not None}
+        fields["offsets"] = offsets_from_sizes(np.diff(self.offsets)[chosen])
         if self.slides is None:
             fields["instances"] = self.store.take(self.offsets, chosen)
         else:
@@ -130,20 +131,15 @@ class Bags:
             fields["coords"] = self.coords[select_rows(self.offsets, chosen)[0]]
         if self.readings is not None:
             fields["readings"] = self.readings.select(chosen)
-        for name in PER_BAG:
-            if (values := getattr(self, name)) is not None:
-                fields[name] = values[chosen]
         return replace(self, skipped=(), **fields)
 
     def slides_of(self, bag: int) -> list[Slide]:
         """In the order of their rows. An ordinary bag is one slide."""
-        if self.slides is None:
-            ids, offsets, positions = self.ids, self.offsets, range(bag, bag + 1)
-        else:
-            ids, offsets = self.slides.ids, self.slides.offsets
-            positions = range(*np.searchsorted(self.slides.bags, [bag, bag + 1]))
-        first = int(self.offsets[bag])
-        slides = []
+        ids, offsets = (
+            (self.ids, self.offsets) if self.slides is None else (self.slides.ids, self.slides.offsets)
+        )
+        positions = [bag] if self.slides is None else range(*self.slides.bags.searchsorted([bag, bag + 1]))
+        first, slides = int(self.offsets[bag]), []
         for position in positions:
             name, start, stop = str(ids[position]), int(offsets[position]), int(offsets[position + 1])
             tiles = partial(self._tiles, position, name, slice(start, stop))
@@ -198,10 +194,8 @@ class Bags:
 
     def with_classes(self, classes: Sequence[str]) -> "Bags":
         """Renumber candidates, labels and readings to a model's `classes`, by name."""
-        bags = classes.adapt(self) if isinstance(classes, ModelClasses) else self
-        return bags._renumbered(classes)
-
-    def _renumbered(self, classes: Sequence[str]) -> "Bags":
+        if isinstance(classes, ModelClasses):
+            return classes.adapt(self).with_classes(list(classes))
         named = replace(self, classes=as_texts(classes))
         if self.candidates is None and self.labels is None:
             return named

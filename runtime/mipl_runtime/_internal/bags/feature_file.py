@@ -25,8 +25,7 @@ from mipl_runtime._internal.base import (
     open_file,
 )
 
-FEATURE_SUFFIXES = (".h5", ".hdf5", ".npy", ".pt")
-
+_SUFFIXES = (".h5", ".hdf5", ".npy", ".pt")
 _FEATURE_NAMES = ("features", "feats", "patch_embeddings", "embeddings", "embedding")
 _OF_MANY_BAGS = ("instances", "offsets", "files", "labels", "candidates", "bags", "bag_ids", "slide_ids")
 _EXTRACTOR_NAMES = ("extractor", "encoder")
@@ -114,7 +113,7 @@ class _Hdf5File(FeatureFile):
 def is_feature_file(path: Path) -> bool:
     """An .npz file is one slide's if it holds features under a usual name, and nothing that a bag file has."""
     if path.suffix.lower() != ".npz" or path.name.endswith(".index.npz"):
-        return path.suffix.lower() in FEATURE_SUFFIXES
+        return path.suffix.lower() in _SUFFIXES
     try:
         with zipfile.ZipFile(path) as archive:
             names = {name.removesuffix(".npy") for name in archive.namelist()}
@@ -144,10 +143,8 @@ def open_features(path: Path) -> Iterator[FeatureFile]:
 
 def _from_arrays(path: Path, arrays: Any) -> FeatureFile:
     """By name. Only HDF5 has attributes, and TRIDENT names the extractor in its folder too."""
-    features, coords = (
-        next((arrays[name] for name in _FEATURE_NAMES if name in arrays), None),
-        arrays.get("coords"),
-    )
+    features = next((arrays[name] for name in _FEATURE_NAMES if name in arrays), None)
+    coords = arrays.get("coords")
     if features is None and coords is not None:
         raise InputError("has coordinates but no features: run the feature extractor on these patches first")
     if features is None:
@@ -156,9 +153,7 @@ def _from_arrays(path: Path, arrays: Any) -> FeatureFile:
     extractor = "" if other or coords is None else extractor
     if not hasattr(arrays, "attrs"):
         return FeatureFile(features, coords, extractor)
-    said = (
-        owner.attrs[key] for owner in (arrays, features) for key in _EXTRACTOR_NAMES if key in owner.attrs
-    )
+    said = (part.attrs[key] for part in (arrays, features) for key in _EXTRACTOR_NAMES if key in part.attrs)
     extractor = str(np.asarray(next(said, "")).astype(str).item()) or extractor
     generator = arrays.attrs.get("generator")
     return _Hdf5File(features, coords, extractor, generator if isinstance(generator, str) else None)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from mipl_runtime._internal.bags.texts import quoted
 from mipl_runtime._internal.base import InputError
@@ -23,26 +24,18 @@ def natural_order(names: Sequence[str]) -> list[str] | None:
     """By the numbers, numerals, letters or words such as low and high in which the names differ, if they do."""
     tokens = {name: _TOKEN.findall(name.casefold()) for name in names}
     levels = {name: [_RANKS[word] for word in words if word in _RANKS] for name, words in tokens.items()}
-    if all(len(found) == 1 for found in levels.values()) and len({*map(tuple, levels.values())}) == len(
-        names
-    ):
+    if {*map(len, levels.values())} == {1} and len({*map(tuple, levels.values())}) == len(names):
         return sorted(names, key=levels.__getitem__)
 
     # What every name says, such as "grade", tells nothing. A name with no number, such as "benign", comes first.
     common = set.intersection(*map(set, tokens.values()))
-    keys: dict[str, list[float]] = {}
+    keys: dict[str, tuple[Any, ...]] = {}
     for name, words in tokens.items():
         own = [word for word in words if word not in common or not word.isalpha()]
-        if any(word.isalpha() and _RANKS.get(word) == 0 for word in own):
-            keys[name] = []
-        elif (
-            None in (values := [_value(word) for word in own if word[-1].isdecimal() or len(word) < 5])
-            or not values
-        ):
-            return None
-        else:
-            keys[name] = [value for value in values if value is not None]
-    return sorted(names, key=keys.__getitem__) if len({*map(tuple, keys.values())}) == len(names) else None
+        values = tuple(_value(word) for word in own if word[-1].isdecimal() or len(word) < 5)
+        if (is_lowest := 0 in map(_RANKS.get, own)) or (values and None not in values):
+            keys[name] = () if is_lowest else values
+    return sorted(names, key=keys.__getitem__) if len(set(keys.values())) == len(names) else None
 
 
 def _value(token: str) -> float | None:

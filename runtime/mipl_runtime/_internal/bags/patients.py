@@ -52,15 +52,15 @@ def merge_groups(bags: Bags) -> Bags:
     check_limit(np.diff(offsets).max(), MAX_BAG_SIZE, "instances in one group")
 
     slides = bags.slides or Slides(bags.ids, bags.offsets, np.arange(len(bags)))
-    readings = bags.readings
-    if readings is not None:
+    sites = [] if bags.sites is None else np.split(bags.sites, firsts[1:])
+    if (readings := bags.readings) is not None:
         readings = unite_readings(owners[readings.bags], readings.readers, readings.named, readings.names)
     return replace(
         bags,
         offsets=offsets,
         ids=names,
         groups=names,
-        sites=None if bags.sites is None else _united_sites(bags.sites, firsts),
+        sites=as_texts(" + ".join(sorted(set(own.tolist()) - {""})) for own in sites) if sites else None,
         bag_by="group",
         candidates=None if bags.candidates is None else np.logical_or.reduceat(bags.candidates, firsts),
         labels=None if bags.labels is None else _agreed_labels(bags.labels, firsts, names),
@@ -87,10 +87,6 @@ def keep_slides(bags: Bags, kept: Indices) -> Bags:
         offsets=rest.offsets[np.searchsorted(owners, np.arange(len(bags) + 1))],
         slides=Slides(rest.ids, rest.offsets, owners),
     )
-
-
-def _united_sites(sites: Texts, firsts: Indices) -> Texts:
-    return as_texts(" + ".join(sorted(set(own.tolist()) - {""})) for own in np.split(sites, firsts[1:]))
 
 
 def _agreed_labels(labels: Indices, firsts: Indices, groups: Texts) -> Indices:

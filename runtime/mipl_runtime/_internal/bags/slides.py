@@ -59,8 +59,6 @@ def convert_slides(of_bags: Indices, ids: ArrayLike, offsets: ArrayLike, bags: A
         bounds = convert_offsets(offsets, int(of_bags[-1]))
     except InputError:
         raise InputError(f"slide_offsets must rise from 0 to {of_bags[-1]}") from None
-    if not np.array_equal(bag_offsets(bounds, bags), of_bags):
+    if not np.array_equal(bag_offsets(bounds, owners := as_integers(bags, "slide_bags", "[S]")), of_bags):
         raise InputError("slide_offsets and slide_bags do not agree with offsets")
-    return Slides(
-        convert_texts(ids, "slide_ids", len(bounds) - 1), bounds, as_integers(bags, "slide_bags", "[S]")
-    )
+    return Slides(convert_texts(ids, "slide_ids", len(owners)), bounds, owners)

@@ -51,9 +51,7 @@ def convert_texts(value: ArrayLike, name: str, count: int | None = None) -> Text
     if array.dtype.kind == "U":
         return array
     try:
-        return as_texts(
-            entry.decode() if isinstance(entry, bytes) else str(entry) for entry in array.tolist()
-        )
+        return as_texts(text.decode() if isinstance(text, bytes) else str(text) for text in array.tolist())
     except UnicodeDecodeError:
         raise InputError(f"{name} are bytes that are not UTF-8: save them as text") from None
 
@@ -63,12 +61,8 @@ def check_distinct_names(names: Iterable[str], what: str) -> None:
     seen: dict[str, str] = {}
     for name in sorted(names):
         if (other := seen.get(squeezed := fold(name).replace(" ", ""))) is not None:
-            cause = (
-                "are the same"
-                if other == name
-                else "differ only in case or spaces, or by .0: spell them alike"
-            )
-            raise InputError(f"{what} {other!r} and {name!r} {cause}")
+            cause = "are the same" if other == name else "differ only in case or spaces, or by .0"
+            raise InputError(f"{what} {other!r} and {name!r} {cause}: spell them alike, or name them apart")
         seen[squeezed] = name
 
 

@@ -20,12 +20,7 @@ MICRONS_AT_1X = 10  # a pixel's side by convention: 0.5 micrometres at 20x
 # Where tools keep a slide's coords, from the folder above its feature file.
 _TRIDENT = "patches/{name}_patches.h5"  # when it saves features as .pt
 _SLIDEFLOW = ("{folder}/{name}.index.npz", "{folder}/{name}.index.npy")  # these are the tiles' centres
-_COMPANIONS = (
-    "coords/{name}.npy",
-    *_SLIDEFLOW,
-    "h5_files/{name}.h5",
-    _TRIDENT,
-)  # torchmil's first, then CLAM's
+_TORCHMIL, _CLAM = "coords/{name}.npy", "h5_files/{name}.h5"
 _CLAM_PATCHES = "patches/{name}.h5"  # only this has attributes, and not CLAM's feature files
 
 
@@ -33,7 +28,7 @@ def read_tiles(path: Path, count: int) -> Tiles | None:
     """For the `count` instances in the feature file `path`."""
     with open_features(path) as file:
         tiles = None if file.coords is None else _as_tiles(file.coords, count)
-    for place in _COMPANIONS:
+    for place in (_TORCHMIL, *_SLIDEFLOW, _CLAM, _TRIDENT):
         if tiles is None:
             with _coords_beside(path, place) as coords:
                 tiles = None if coords is None else _as_tiles(coords, count)
@@ -80,27 +75,21 @@ def _as_tiles(coords: Any, count: int) -> Tiles:
         raise InputError("has coords that are not finite")
     if not hasattr(coords, "attrs"):
         return Tiles(points)
-    if _is_stamp_2(coords):
-        return Tiles(points, _stamp_2_size(coords), "um")
+    if stamp := _stamp_scale(coords):
+        return Tiles(points * stamp[0], stamp[1], "um")
     if size := _level_0_size(coords.attrs):
         bounds = np.ravel(coords.attrs.get("level0_bounds", []))
         origin = (int(bounds[0]), int(bounds[1])) if len(bounds) == 4 else None
         return Tiles(points, size, "px", pixel_microns=_length(coords.attrs, "level0_mpp"), origin=origin)
-    if _is_stamp_1(coords):
-        return Tiles(points * (_STAMP_1_MICRONS / _STAMP_1_STRIDE), _STAMP_1_MICRONS, "um")
     # Other files with STAMP's names count pixels of some resized copy, and STAMP itself refuses them.
     return Tiles(points, unit="unknown" if "feats" in coords.file else None)
 
 
 def _declared_microns(coords: Any) -> float | None:
-    if _is_stamp_2(coords):
-        return _stamp_2_size(coords)
-    if ours := _length(coords.attrs, "tile_microns"):
-        return ours
     pixels, magnification = (_length(coords.attrs, name) for name in ("patch_size", "target_magnification"))
-    if pixels and magnification:  # TRIDENT
-        return pixels * MICRONS_AT_1X / magnification
-    return _STAMP_1_MICRONS if _is_stamp_1(coords) else None
+    of_trident = pixels and magnification and pixels * MICRONS_AT_1X / magnification
+    stamp = _stamp_scale(coords)
+    return stamp[1] if stamp else _length(coords.attrs, "tile_microns") or of_trident
 
 
 def _level_0_size(attributes: Any) -> float | None:
@@ -112,26 +101,22 @@ def _level_0_size(attributes: Any) -> float | None:
     return size and scale and size * scale
 
 
-def _is_stamp_2(coords: Any) -> bool:
+def _stamp_scale(coords: Any) -> tuple[float, float | None] | None:
+    """If STAMP wrote them: the unit of `coords`, and a tile's side, in micrometres.
+
+    Its first version names no unit, and counts pixels of a copy of the slide in which a tile is 224 wide.
+    """
     of_file = coords.file.attrs
-    return "tile_size_um" in of_file or of_file.get("unit") in ("um", b"um")
-
-
-def _stamp_2_size(coords: Any) -> float | None:
-    return _length(coords.file.attrs, "tile_size_um") or _length(coords.file.attrs, "tile_size")
-
-
-def _is_stamp_1(coords: Any) -> bool:
-    """It names no unit, and counts pixels of a copy of the slide in which a tile is 224 wide."""
-    if "feats" not in coords.file or _is_stamp_2(coords) or _level_0_size(coords.attrs):
-        return False
-    if declared := _length(coords.file.attrs, "tile_size"):
-        return round(declared) == _STAMP_1_STRIDE
-    if coords.shape[-1:] != (2,) or coords.dtype.kind not in "iuf":
-        return False
-    points = np.asarray(coords[...], np.float64).reshape(-1, 2)
-    steps = np.concatenate([np.diff(np.unique(axis)) for axis in points.T])
-    return len(steps) > 0 and bool(abs(steps.min() - _STAMP_1_STRIDE) < 0.5)
+    size = _length(of_file, "tile_size_um") or _length(of_file, "tile_size")
+    if "tile_size_um" in of_file or of_file.get("unit") in ("um", b"um"):
+        return 1, size
+    if "feats" not in coords.file or _level_0_size(coords.attrs):
+        return None
+    if not size and coords.shape[-1:] == (2,) and coords.dtype.kind in "iuf":
+        points = np.asarray(coords[...], np.float64).reshape(-1, 2)
+        size = min(np.diff(np.unique(axis)).min(initial=math.inf) for axis in points.T)
+    is_first = size and abs(size - _STAMP_1_STRIDE) < 0.5
+    return (_STAMP_1_MICRONS / _STAMP_1_STRIDE, _STAMP_1_MICRONS) if is_first else None
 
 
 def _length(attributes: Any, name: str) -> float | None:

@@ -28,11 +28,9 @@ def find_images(folder: Path, files: Iterable[Path] = ()) -> list[str]:
     names = [name for name in found if name.lower().endswith(IMAGES)]
     unread = [name for name in found if name.lower().endswith(UNREAD_IMAGES)]
     slides = [name for name in unread if name.lower().endswith(SLIDE_SUFFIXES)]
-    if slides and not names:
-        raise InputError(
-            f"{folder}: holds whole slides, such as {slides[0]}: run `mipl-data extract` on them"
-        )
     remedy = "run `mipl-data extract` on whole slides" if slides else "save them as PNG, JPEG or TIFF"
+    if slides and not names:
+        raise InputError(f"{folder}: holds whole slides, such as {slides[0]}: {remedy}")
     warn_of(folder, "files that are left out, since their formats are not read", unread, remedy)
     if not names:
         raise InputError(f"{folder}: holds no images ({', '.join(sorted(IMAGES))})")

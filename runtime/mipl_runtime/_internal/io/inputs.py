@@ -10,7 +10,7 @@ import numpy as np
 
 from mipl_runtime._internal import diagnostics, sheets  # these load each name on first use
 from mipl_runtime._internal.bags import Bags, ModelClasses, check_each_bag, naming_bags
-from mipl_runtime._internal.base import InputError, StrPath, naming, open_file
+from mipl_runtime._internal.base import InputError, StrPath, naming
 from mipl_runtime._internal.io.folder import read_feature_files
 from mipl_runtime._internal.io.mat import read_mat
 from mipl_runtime._internal.io.npz import read_npz
@@ -91,12 +91,9 @@ def find_bags(
                 bags = bags.with_columns([name for name in columns if name not in excluded])
             else:
                 bags = bags.without_columns(options.exclude)
-        has_sheet = options.labels or (split and split.sheet)
-        said = (
-            [sheets.read_sheet(options, bags.ids.tolist(), classes, split=split, own=bags)]
-            if has_sheet
-            else []
-        )
+        said = []
+        if options.labels or (split and split.sheet):
+            said.append(sheets.read_sheet(options, bags.ids.tolist(), classes, split=split, own=bags))
 
     with nullcontext() if said else naming(source.name):  # a sheet's errors name the sheet
         bags = sheets.label_bags(bags, said, options.bag_by)
@@ -142,9 +139,6 @@ def _read_arrays(source: Input) -> Found:
             "save its array as `features`"
         )
     try:
-        if paths[0].suffix.lower() == ".npz":
-            return read_npz(paths[0])
-        with open_file(paths[0]) as file:
-            return read_mat(file)
+        return read_npz(paths[0]) if paths[0].suffix.lower() == ".npz" else read_mat(paths[0])
     except MemoryError:
         raise InputError("its arrays do not fit in memory") from None

@@ -35,10 +35,7 @@ def read_tables(
         if not options.labels and options.id_column and not (split and split.sheet):
             raise InputError("--id-column goes with --labels: a table's bags are named by --bag-column")
     ids, said = bags.ids.tolist(), []
-    own = [
-        *(column for column, found in spellings.items() if found),
-        *filter(sheets.gives_labels, rows.columns),
-    ]
+    own = [*filter(spellings.get, spellings), *filter(sheets.gives_labels, rows.columns)]
     if options.labels or (split and split.sheet):
         said.append(sheets.read_sheet(options, ids, classes, split=split, elsewhere=own))
 
@@ -92,7 +89,7 @@ def _read_parts(
         places = np.array([numbers.setdefault(bag, len(numbers)) for bag in part.ids], np.int64)
         members.append(places[part.members])
         coords.append(part.coords)
-        rows.add(part.about, list(enumerate(part.about.columns[part.key])), key=part.key)
+        rows.add(part.about, list(enumerate(part.about.columns[part.key])), id=part.key)
     for bag, usual_id in sheets.usual_spellings(numbers if options.bag_column else ()).items():
         if bag != usual_id:
             raise InputError(

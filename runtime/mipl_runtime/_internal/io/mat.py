@@ -1,5 +1,6 @@
 """The layout of the official MIPL archives: `data`, a cell array with a row for each bag."""
 
+from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import numpy as np
@@ -21,10 +22,10 @@ _BEST_COMPRESSION = 1100  # of deflate
 _LAYOUT = "a cell array `data` with a row of instances, candidate labels and true label for each bag"
 
 
-def read_variables(file: BinaryIO, names: list[str]) -> dict[str, Any]:
+def read_variables(path: Path, names: list[str]) -> dict[str, Any]:
     from scipy.io import loadmat  # slow to import, and most runs never need it
 
-    with blaming_damage("MATLAB"):
+    with blaming_damage("MATLAB"), path.open("rb") as file:
         check_sizes(file)
         try:  # SciPy reads an open file, though its stubs admit only paths
             return dict(loadmat(cast(Any, file), variable_names=names))
@@ -32,9 +33,9 @@ def read_variables(file: BinaryIO, names: list[str]) -> dict[str, Any]:
             return _read_hdf5(file, names)
 
 
-def read_mat(file: BinaryIO) -> Found:
+def read_mat(path: Path) -> Found:
     """Bags and classes are named by their MATLAB numbers, from 1. The column of true labels is optional."""
-    variables = read_variables(file, ["data", "partial_target"])
+    variables = read_variables(path, ["data", "partial_target"])
     cells = variables.get("data")
     if "partial_target" in variables:
         raise InputError(

@@ -21,6 +21,7 @@ _MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none")  # folded cells that
 _COORDS = ("coord_x", "coord_y", "coords")
 _SUMMARIES = ("total", "totals", "grandtotal", "sum", "mean", "average")  # in a last row
 _NAMES_SLIDES = re.compile("(bag|slide|image|wsi)(id)?|(slide|wsi)name")
+_FRACTION = re.compile(r"-?\d*\.\d*[1-9]\d*")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 # 1,234 could have a decimal comma or a thousands separator, and so could 1.234 beside it.
 _DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|[\d.\s']+,(\d\d?|\d{4,})|\d{4,},\d+)([eE][-+]?\d+)?")
@@ -48,20 +49,14 @@ class TablePart(NamedTuple):
     excluded: list[str]  # by name, or where features have none by their numbers among those
 
 
-class _Frame(NamedTuple):
-    cells: pandas.DataFrame  # indexed by the row numbers that a spreadsheet shows
-    header_row: int | None
-    has_names: bool = True
-    decimal: str = "."
-
-
 def read_table_part(
     path: Path, key: str | None, named: Sequence[str] = (), exclude: Sequence[str] = (), bag: str = ""
 ) -> TablePart:
     """With no column `key` of ids, the file is one `bag`. Any `named` columns that it has are no features."""
-    is_parquet = path.suffix.lower() == ".parquet"
-    frame = _read_parquet(path, key) if is_parquet else _read_text(path, key, [*named, *exclude])
-    cells, header_row, has_names, decimal = frame
+    if path.suffix.lower() == ".parquet":
+        cells, header_row, has_names, decimal = _read_parquet(path, key), None, True, "."
+    else:
+        cells, header_row, has_names, decimal = _read_text(path, key, [*named, *exclude])
     excluded = [require_column(cells.columns, given) for given in exclude]
     spellings = {given: find_column(cells.columns, given) for given in named}
     chosen = set(spellings.values())
@@ -71,26 +66,18 @@ def read_table_part(
         key = require_column(cells.columns, key)
     if both := {key, *chosen}.intersection(excluded):
         raise InputError(f"column {both.pop()!r} is given to two options")
-    about = [
-        name
-        for name in cells.columns
-        if name not in excluded and (name in chosen or name == key or sheets.describes_bag(name))
-    ]
-    coords = [
-        name for wanted in _COORDS if (name := find_column(cells.columns, wanted)) and name not in excluded
-    ]
+    left = [name for name in cells.columns if name not in excluded]
+    about = [name for name in left if name in (*chosen, key) or sheets.describes_bag(name)]
+    coords = [name for wanted in _COORDS if (name := find_column(left, wanted))]
     if len(coords) == 1 and plain(coords[0]) != "coords":
         raise InputError(f"has only one of coord_x and coord_y: add the other, or --exclude {coords[0]!r}")
 
     texts = pandas.DataFrame({name: _texts(cells[name]) for name in about}, cells.index)
     for name in set(about) - chosen - {key}:
-        if (
-            is_called(name, sheets.READER, sheets.SITE)
-            and texts[name].str.fullmatch(r"-?\d*\.\d*[1-9]\d*").any()
+        if is_called(name, sheets.READER, sheets.SITE) and any(
+            map(_FRACTION.fullmatch, texts[name].unique())
         ):
-            raise InputError(
-                f"column {name!r} holds fractions, so it names no one: rename it, or --exclude it"
-            )
+            raise InputError(f"column {name!r} holds fractions, and names no one: rename it, or --exclude it")
     if key is None:
         texts[key := ""] = bag
     if (nameless := texts[key] == "").any():
@@ -110,7 +97,8 @@ def read_table_part(
     left_out = excluded if has_names else [str(numbers.index(name) + 1) for name in excluded]
     if not (kept := [name for name in numbers if name not in excluded]):
         raise InputError("has no columns left for features")
-    features, names, repeats = _as_features(cells[kept + coords], decimal)
+    with np.errstate(over="ignore"):  # what float32 cannot hold becomes a fault of its bag
+        features, names, repeats = _as_features(cells[kept + coords], decimal)
     points = None
     if coords:
         if names[-2] not in (coords[0], f"{coords[0]} 1"):
@@ -128,7 +116,7 @@ def _slide_columns(cells: pandas.DataFrame) -> list[str]:
     return list(counts)
 
 
-def _read_parquet(path: Path, key: str | None) -> _Frame:
+def _read_parquet(path: Path, key: str | None) -> pandas.DataFrame:
     with parsing():
         cells = pandas.read_parquet(path, dtype_backend="numpy_nullable")
     if indexes := [name for name in cells.index.names if name is not None and name not in cells.columns]:
@@ -137,10 +125,13 @@ def _read_parquet(path: Path, key: str | None) -> _Frame:
         if equals and name == key and key not in cells:  # a partitioned table has it in its folders' names
             cells[name] = unquote(bag)
     cells = cells.set_axis(pandas.RangeIndex(1, len(cells) + 1))
-    return _Frame(_with_header(cells, [clean(str(name)) for name in cells]), None)
+    return _with_header(cells, [clean(str(name)) for name in cells])
 
 
-def _read_text(path: Path, key: str | None, named: list[str]) -> _Frame:
+def _read_text(
+    path: Path, key: str | None, named: list[str]
+) -> tuple[pandas.DataFrame, int | None, bool, str]:
+    """The cells by a spreadsheet's row numbers, the header's row, whether it names them, and the decimal mark."""
     text, named = sheets.read_text(path), [key, *named] if key else named
     grid = text.grid(only_top=True)
     grid[min(grid)][0] = grid[min(grid)][0].removeprefix("# ")  # as numpy.savetxt writes a header
@@ -179,9 +170,7 @@ def _read_text(path: Path, key: str | None, named: list[str]) -> _Frame:
         raise InputError(
             f"has {len(header)} cells in its header, {header[:4]}, and {cells.shape[1]} in row {body[0]}"
         )
-    return _Frame(
-        _with_header(cells, header), top if has_header else None, has_header and not has_caption, decimal
-    )
+    return _with_header(cells, header), top if has_header else None, has_header and not has_caption, decimal
 
 
 def _is_instance(row: list[str], key: str | None, named: list[str]) -> bool:
@@ -216,8 +205,7 @@ def _texts(cells: "pandas.Series[Any]") -> "pandas.Series[str]":
 def _as_features(cells: pandas.DataFrame, decimal: str) -> tuple[Floats, list[str], Indices | int]:
     """The instances, their features' names, and how many instances each row gave. A cell may hold a vector."""
     if all(dtype.kind in "biuf" for dtype in cells.dtypes):
-        with np.errstate(over="ignore"):
-            return cells.to_numpy(np.float32, na_value=np.nan), list(cells.columns), 1
+        return cells.to_numpy(np.float32, na_value=np.nan), list(cells.columns), 1
     blocks, names = [], []
     repeats: Indices | int = 1
     for name in map(str, cells):
@@ -229,14 +217,10 @@ def _as_features(cells: pandas.DataFrame, decimal: str) -> tuple[Floats, list[st
         else:
             if column.dtype.kind not in "biuf":
                 column = _numbers(name, _texts(column), decimal)
-            with np.errstate(over="ignore"):
-                block = column.to_numpy(np.float64, na_value=np.nan).astype(np.float32)[:, None]
+            block = column.to_numpy(np.float64, na_value=np.nan).astype(np.float32)[:, None]
             names.append(name)
         blocks.append(block)
-    if not isinstance(repeats, int):
-        blocks = [
-            np.repeat(block, repeats, axis=0) if len(block) == len(cells) else block for block in blocks
-        ]
+    blocks = [np.repeat(block, repeats, axis=0) if len(block) == len(cells) else block for block in blocks]
     if len(set(map(len, blocks))) > 1:
         raise InputError("has lists of instances of different lengths in one row")
     return np.concatenate(blocks, axis=1), names, repeats
@@ -271,8 +255,7 @@ def _vectors(name: str, cells: "pandas.Series[Any]") -> tuple[Floats, Indices]:
     for number, cell in cells.items():
         try:
             values = re.split(r"[,;\s]+", cell.strip("[] ")) if isinstance(cell, str) else list(cell)
-            with np.errstate(over="ignore"):
-                bags.append(np.array(values, np.float32, ndmin=2))
+            bags.append(np.array(values, np.float32, ndmin=2))
         except (ValueError, TypeError):
             raise InputError(f"row {number}, column {name!r}: is not a list of numbers") from None
         if bags[-1].shape[1:] != bags[0].shape[-1:]:

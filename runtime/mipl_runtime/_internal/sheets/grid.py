@@ -19,6 +19,7 @@ from mipl_runtime._internal.sheets.options import WORKBOOKS, file_and_worksheet
 Grid = dict[int, list[str]]  # the rows that are not empty, by the numbers that a spreadsheet shows
 
 LEADING_ROWS = 100  # the header is among these
+NO_RESULT = "#FORMULA!"  # stands for a formula that a program wrote without its result
 
 _ENCODINGS = ("utf_8", "utf_16", "cp1252")  # by preference. Allowed more, short sheets are taken for others.
 _SAMPLE_LETTERS = 1 << 14

@@ -4,20 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mipl_runtime._internal.bags import SheetSchema, fold, plain
 from mipl_runtime._internal.base import InputError, naming
-from mipl_runtime._internal.sheets.header import (
-    GROUP,
-    ID,
-    READER,
-    SIDE,
-    SITE,
-    TextTable,
-    gives_labels,
-    is_called,
-)
+from mipl_runtime._internal.sheets import header
+from mipl_runtime._internal.sheets.header import GROUP, ID, SIDE, TextTable, gives_labels, is_called
 from mipl_runtime._internal.sheets.matching import Matcher
 from mipl_runtime._internal.sheets.names import find_column, name_key, require_column, warn_of
 
@@ -38,10 +30,8 @@ class SheetRows:
     sheets: list[tuple[SheetSchema, dict[str, str]]] = field(default_factory=list)  # each with its spellings
     _spellings: dict[str, str] = field(default_factory=dict)
 
-    def add(
-        self, table: TextTable, pairs: Sequence[tuple[int, str]], key: str, is_link: bool = False
-    ) -> None:
-        """`pairs` are rows of the table, each with its bag."""
+    def add(self, table: TextTable, pairs: Sequence[tuple[int, str]], **key: Any) -> None:
+        """`pairs` are rows of the table, each with its bag. `key` is the schema's `id` or `joined_on`."""
         spellings = {self._spellings.setdefault(plain(name), name): name for name in table.columns}
         for spelling, name in spellings.items():
             column = self.columns.setdefault(spelling, [""] * len(self.bags))
@@ -50,9 +40,8 @@ class SheetRows:
         self.places += [f"{table.name}: row {table.numbers[row]}" for row, _ in pairs]
         for column in self.columns.values():
             column += [""] * (len(self.bags) - len(column))
-        self.keys.append(self.spelling(key))
-        roles = (None, key) if is_link else (key, None)
-        self.sheets.append((SheetSchema(table.name, table.header_row, *roles), spellings | {SIDE: ""}))
+        self.keys += map(self.spelling, key.values())
+        self.sheets.append((SheetSchema(table.name, table.header_row, **key), spellings | {SIDE: ""}))
 
     def spelling(self, name: str) -> str:
         return self._spellings.get(plain(name), name)
@@ -113,7 +102,9 @@ def _find_id_column(table: TextTable, matcher: Matcher, given: SheetSchema) -> _
         return key if (key := measure(chosen)).matched else None
     taken = {SIDE, *(find_column(table.columns, name) for name in given.columns() if name != given.group)}
     names = [
-        name for name in table.columns if not (name in taken or gives_labels(name) or is_called(name, SITE))
+        name
+        for name in table.columns
+        if not (name in taken or gives_labels(name) or is_called(name, header.SITE))
     ]
     keys = [measure(name, bool(name) or not names[1:]) for name in names]  # pandas numbers rows under no name
     if all(key.is_accident or not key.matched for key in keys):
@@ -157,7 +148,9 @@ def _add_by_id(
         )
     meant = dict(zip(cells := table.columns[key.name], key.bags, strict=True))
     readers = [
-        name for name in table.columns if is_called(name, READER) or plain(name) == plain(reader or "?")
+        name
+        for name in table.columns
+        if is_called(name, header.READER) or plain(name) == plain(reader or "?")
     ]
     paths: dict[str, str] = {}
     for cell, bag in meant.items():
@@ -171,7 +164,7 @@ def _add_by_id(
             continue
         raise InputError(f"{table.name}: row {table.numbers[cells.index(cell)]}: {cause}")
     warn_of(table.name, "ids that match no bag", [cell for cell, bag in meant.items() if bag is None])
-    rows.add(table, [(row, bag) for row, bag in enumerate(key.bags) if bag], key.name)
+    rows.add(table, [(row, bag) for row, bag in enumerate(key.bags) if bag], id=key.name)
 
 
 def _shared(table: TextTable, rows: SheetRows) -> list[str]:
@@ -198,6 +191,6 @@ def _add_by_link(rows: SheetRows, table: TextTable, group: str | None) -> None:
         raise InputError(f"no {link} of its own, such as {cells[:1]}, is a bag's, such as {theirs[:1]}")
     strangers = [cell for cell in dict.fromkeys(cells) if name_key(cell) not in slides]
     warn_of(table.name, f"rows whose {link} has no bag", strangers)
-    rows.add(table, pairs, link, is_link=True)
+    rows.add(table, pairs, joined_on=link)
     if SIDE not in table.columns or is_called(link, GROUP):
         rows.links.append(rows.spelling(link))

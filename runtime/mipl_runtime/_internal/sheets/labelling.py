@@ -9,7 +9,6 @@ import numpy as np
 from mipl_runtime._internal.bags import (
     UNKNOWN,
     Bags,
-    Readings,
     SheetSchema,
     as_texts,
     fold,
@@ -17,13 +16,10 @@ from mipl_runtime._internal.bags import (
     merge_groups,
     unite_readings,
 )
-from mipl_runtime._internal.base import MAX_CLASSES, InputError, Mask, check_limit, naming
+from mipl_runtime._internal.base import MAX_CLASSES, InputError, check_limit, naming
 
 NO_NAME = "(no name)"  # the reader of a row that names none, in a sheet that names others
-FACTS = (
-    "group",
-    "site",
-)  # roles that give a bag one text: each is a field of `Entry`, and with an s of `Bags`
+FACTS = ("group", "site")  # each is a text for a bag: a field of `Entry`, and with an s of `Bags`
 
 
 @dataclass
@@ -119,8 +115,18 @@ def _apply(sheet: Sheet, bags: Bags) -> Bags:
     bags = replace(bags, classes=as_texts(classes), labels=labels if any(truths) else None)
     if not sheet.gives_candidates:
         return bags
-    candidates = _flags([entry.candidates() for entry in entries], position, len(classes))
-    readings = _readings(entries, sheet.readers, position, len(classes)) if sheet.readers else None
+    readers = {reader: index for index, reader in enumerate(sheet.readers)}
+    mentions = [
+        (bag, readers.get(reader, 0), position[name])
+        for bag, entry in enumerate(entries)
+        for reader, names in entry.readings.items()
+        for name in names
+    ]
+    owners, speakers, meant = np.array(mentions, np.int64).reshape(-1, 3).T
+    candidates = np.zeros((len(bags), len(classes)), np.bool_)
+    candidates[owners, meant] = True
+    flags = meant[:, None] == np.arange(len(classes)) if readers else None
+    readings = None if flags is None else unite_readings(owners, speakers, flags, as_texts(readers))
     return replace(bags, candidates=candidates, readings=readings)
 
 
@@ -133,20 +139,3 @@ def _classes(sheet: Sheet, bags: Bags, truths: Sequence[str | None]) -> Sequence
         return sorted({*filter(None, truths), *sheet.declared})
     sheet.check_learnable(truths)
     return sheet.classes()
-
-
-def _flags(sets: Sequence[Sequence[str]], position: dict[str, int], class_count: int) -> Mask:
-    flags = np.zeros((len(sets), class_count), np.bool_)
-    rows = np.repeat(np.arange(len(sets)), [len(names) for names in sets])
-    flags[rows, [position[name] for names in sets for name in names]] = True
-    return flags
-
-
-def _readings(
-    entries: Sequence[Entry], readers: Sequence[str], position: dict[str, int], class_count: int
-) -> Readings:
-    numbers = {reader: index for index, reader in enumerate(readers)}
-    bags = np.repeat(np.arange(len(entries)), [len(entry.readings) for entry in entries])
-    spoke = np.array([numbers[reader] for entry in entries for reader in entry.readings], np.int64)
-    named = _flags([names for entry in entries for names in entry.readings.values()], position, class_count)
-    return unite_readings(bags, spoke, named, as_texts(readers))

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from mipl_runtime._internal.bags import fold, plain, quoted
 from mipl_runtime._internal.base import InputError
 
-NO_RESULT = "#FORMULA!"  # stands for a formula that a program wrote without its result
 _PUNCTUATION = re.compile(r"(?<=\d),(?=\d{3}\b)|(?<=[a-z])[-_.](?=\d)|\.$|\s")  # as in 1,200 and P-12
 
 

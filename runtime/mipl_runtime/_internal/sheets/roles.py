@@ -16,12 +16,8 @@ from mipl_runtime._internal.sheets.header import is_called
 from mipl_runtime._internal.sheets.joining import SheetRows
 from mipl_runtime._internal.sheets.names import name_key
 
-_TICKS = (
-    "x",
-    "checked",
-    "\u2714\ufe0f",
-    *"\u2022\u25cf\u2713\u2714\u221a\u2611\u2612\u2705",
-)  # never a class
+# No reader writes one of these for a class.
+_TICKS = ("x", "checked", "\u2714\ufe0f", *"\u2022\u25cf\u2713\u2714\u221a\u2611\u2612\u2705")
 _YES = ("1", "1.00", "true", "yes", "y", "wahr", "vrai", "ja", "oui", "sí", *_TICKS)
 _NO = ("0", "0.00", "false", "no", "n", "unchecked", "\u2610", "falsch", "faux", "nein", "non", "")
 FLAGS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)  # by folded cell
@@ -188,7 +184,7 @@ def _find_flags(columns: Columns, others: list[str], truth: str | None, known: C
 
 
 def _are_flags(columns: Columns, named: Sequence[str], truth: str | None, classes: Collection[str]) -> bool:
-    """Whether the columns of `--label-column` are classes, or else readers.
+    """Whether several columns of labels are classes, or else readers.
 
     Classes are never all alike in a row, and readers agree on more than one word, and more often than by chance.
     All that lies between is refused, so one more row cannot turn the one into the other.
@@ -200,10 +196,10 @@ def _are_flags(columns: Columns, named: Sequence[str], truth: str | None, classe
     if any(is_called(name, header.ONE_READER) for name in named):
         return False
     if 2 * len(binary) < len(rows):
-        are_votes = (
-            all(map(_COUNT.fullmatch, words)) and len({round(sum(map(float, row)), 1) for row in rows}) == 1
-        )
-        never_agree = named[2:] and not agreed and (len(words) == 2 or are_votes)
+        sums = {round(sum(map(float, row)), 1) for row in rows} if all(map(_COUNT.fullmatch, words)) else ()
+        never_agree = (
+            named[2:] and not agreed and (len(words) == 2 or len(sums) == 1)
+        )  # other ticks, or votes
         if rows[3:] and (len(words) == 1 or never_agree) and not words <= set(classes):
             raise InputError(
                 f"columns {quoted(named)} look like a column for each class, but hold {quoted(sorted(words))}: "
@@ -211,9 +207,8 @@ def _are_flags(columns: Columns, named: Sequence[str], truth: str | None, classe
             )
         return False
     known = {*classes, *map(fold, columns[truth] if truth else ())}
-    if (are_known := all(fold(name) in known for name in named)) or words.issubset(
-        known if agreed else classes
-    ):
+    are_known = all(fold(name) in known for name in named)
+    if are_known or words.issubset(known if agreed else classes):
         return are_known
     if words >= {"x", "y"} and words.isdisjoint(_NO):  # two classes, and not two ways to tick
         return False

@@ -6,22 +6,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from mipl_runtime._internal.bags import Bags, SheetSchema, barcode_patient, fold, quoted
+from mipl_runtime._internal.bags import Bags, SheetSchema, barcode_patient, fold, plain, quoted
 from mipl_runtime._internal.base import InputError, naming
 from mipl_runtime._internal.sheets.ambiguous_names import looks_blank
 from mipl_runtime._internal.sheets.class_names import read_cells, read_class_map
+from mipl_runtime._internal.sheets.grid import NO_RESULT
 from mipl_runtime._internal.sheets.header import SIDE, UNNAMED, read_table
 from mipl_runtime._internal.sheets.joining import SheetRows, join_sheets
 from mipl_runtime._internal.sheets.labelling import FACTS, NO_NAME, Entry, Sheet
 from mipl_runtime._internal.sheets.matching import Matcher
-from mipl_runtime._internal.sheets.names import (
-    NO_RESULT,
-    find_column,
-    name_key,
-    require_column,
-    usual_spellings,
-    warn_of,
-)
+from mipl_runtime._internal.sheets.names import name_key, require_column, usual_spellings, warn_of
 from mipl_runtime._internal.sheets.options import PublishedSplit, ReadOptions
 from mipl_runtime._internal.sheets.roles import FLAGS, column_readers, resolve
 from mipl_runtime._internal.sheets.split_sheet import LISTED, read_split_sheet, side_named, stack_sides
@@ -58,8 +52,7 @@ def read_sheet(
         spellings = {
             column: require_column(rows.columns, column)
             for column in given.columns()
-            if column not in (elsewhere or ())
-            or (not column.isdecimal() and find_column(rows.columns, column))
+            if column not in (elsewhere or ()) or plain(column) in map(plain, rows.columns)
         }
     sheet = interpret(rows, replace(given.renamed(spellings), sheet=name), ids, options, classes, own)
 
@@ -94,10 +87,6 @@ def interpret(
     columns = filter(None, dict.fromkeys([*schema.labels, schema.truth]))
     written = [cell for column in columns for cell in rows.columns[column]]
     meanings = read_cells(name, written, schema.flags, known, class_map)
-    if schema.truth and schema.truth not in schema.labels:
-        for place, cell in zip(rows.places, rows.columns[schema.truth], strict=True):
-            if meanings[cell][1:]:
-                raise InputError(f"{place}: the true label {cell!r} means more than one class")
     entries = _entries(rows, schema, meanings)
     if schema.truth in schema.labels:  # a lone label is the true label too, unless any bag has several
         if hedged := next((bag for bag, entry in entries.items() if entry.candidates()[1:]), None):
@@ -116,13 +105,14 @@ def interpret(
         if schema.group:
             _check_groups(entries, schema.group, is_given=bool(given.group), of_all=not gives_candidates)
     if gives_candidates:
-        labelled = _labelled(entries, by_group=options.bag_by == "group")
+        labelled = {bag for bag, entry in entries.items() if entry.candidates()}
+        if options.bag_by == "group":  # a patient's reading may stand beside only one of the slides
+            groups = {entries[bag].group for bag in labelled} - {None}
+            labelled |= {bag for bag, entry in entries.items() if entry.group in groups}
         warn_of(name, "bags with no row, or no candidates", [bag for bag in ids if bag not in labelled])
         if classes is None:
-            tested = (LISTED, "test")
-            entries = {
-                bag: entry for bag, entry in entries.items() if bag in labelled or entry.side in tested
-            }
+            labelled |= {bag for bag, entry in entries.items() if entry.side in (LISTED, "test")}
+            entries = {bag: entry for bag, entry in entries.items() if bag in labelled}
     elif schema.group or schema.truth:
         warn_of(name, "bags with no row", [bag for bag in ids if bag not in entries])
     readers = dict.fromkeys(reader for entry in entries.values() for reader in entry.readings)
@@ -164,6 +154,9 @@ def _entries(rows: SheetRows, schema: SheetSchema, meanings: dict[str, list[str]
     if schema.split:
         facts["side"] = [side_named(side) or side for side in names_in(schema.split)]
     if schema.truth and schema.truth not in schema.labels:
+        for place, cell in zip(rows.places, columns[schema.truth], strict=True):
+            if meanings[cell][1:]:
+                raise InputError(f"{place}: the true label {cell!r} means more than one class")
         facts["label"] = ["".join(meanings[cell]) for cell in columns[schema.truth]]
     entries = {bag: Entry() for bag in rows.bags}
     for row, bag in enumerate(rows.bags):
@@ -209,10 +202,3 @@ def _check_groups(entries: dict[str, Entry], column: str, *, is_given: bool, of_
                 f"column {column!r} divides the slides of patient {patient}, so it or the barcodes could give "
                 "the group: rename the column to go by the barcodes, or name it with --group-column"
             )
-
-
-def _labelled(entries: dict[str, Entry], *, by_group: bool) -> set[str]:
-    """A patient's reading may stand beside only one of the slides."""
-    own = {bag for bag, entry in entries.items() if entry.candidates()}
-    groups = {entries[bag].group for bag in own} - {None} if by_group else set()
-    return own | {bag for bag, entry in entries.items() if entry.group in groups}

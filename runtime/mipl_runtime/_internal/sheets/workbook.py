@@ -9,8 +9,8 @@ from typing import Any
 
 from mipl_runtime._internal.bags import blaming_damage, clean, plain
 from mipl_runtime._internal.base import InputError, check_limit, needing
-from mipl_runtime._internal.sheets.grid import Grid
-from mipl_runtime._internal.sheets.names import NO_RESULT, warn_of
+from mipl_runtime._internal.sheets.grid import NO_RESULT, Grid
+from mipl_runtime._internal.sheets.names import warn_of
 
 with needing("cohort"):
     import openpyxl

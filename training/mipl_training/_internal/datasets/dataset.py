@@ -62,8 +62,9 @@ class Dataset:
 
 
 def _read_split(path: Path, bag_count: int) -> tuple[Indices, Indices]:
-    with open_file(path) as file, naming(path):
-        variables = read_variables(file, _INDEX_NAMES)
+    open_file(path).close()
+    with naming(path):
+        variables = read_variables(path, _INDEX_NAMES)
         if missing := [name for name in _INDEX_NAMES if np.size(variables.get(name, [])) == 0]:
             raise InputError(f"has no {missing[0]}")
         training, test = (as_integers(np.ravel(variables[name]), name, "[n]") for name in _INDEX_NAMES)
