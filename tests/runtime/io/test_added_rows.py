@@ -36,6 +36,11 @@ SHEETS = {
     "a pathologist": ({"id": "1/2/3", "pathologist": "a/b/Ng", "grade": "a/b"}, {"label_column": ["grade"]}),
     "a pathologist beside readers": ({"id": "1/2/3", "pathologist": "a/Ng", "A": "a/b", "B": "a/b"}, BOTH),
     "flags or readers": ({"id": "#", "A": "0/1/x/2", "B": "0/1//x/2"}, BOTH),
+    "numbered flags": (
+        {"id": "#", "diagnosis_1": "0/1/1", "diagnosis_2": "0/1/", "diagnosis_3": "0/0/1/2"},
+        {},
+    ),
+    "a list of flags": ({"id": "#", "candidates": "0/1/2/0;1/0;1;1/[1, 0, 0]"}, {}),
     "flags": ({"id": "#", "A": "0/1/x/?", "B": "0/1", "C": "0/1"}, {}),
     "flags beside a label": ({"id": "#", "a": "0/1", "b": "0/1", "label": "a/b/c"}, {}),
     "clinical data": ({"id": "#", "male": "0/1", "smoker": "0/1", "class": "a/b"}, {}),

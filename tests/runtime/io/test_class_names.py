@@ -262,3 +262,5 @@ def test_inspect_drafts_a_class_map_and_never_writes_over_a_file(command):
     assert '\n"\'=a, b","\'=a, b",' in Path("class-map-2.csv").read_text("utf-8")
     bags = read_bags("f", labels=reads, class_map="class-map-2.csv")
     assert sets_of(bags) == {"s1": "tumour", "s2": "=a, b;fat;tumour", "s3": "fat"}
+    settled = command("mipl-data", "inspect", "f", "--labels", reads, "--class-map", "class-map-2.csv")
+    assert "3: =a, b; fat; tumour" in settled.out

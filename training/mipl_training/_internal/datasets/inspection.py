@@ -19,7 +19,8 @@ def describe_bags(bags: Bags) -> dict[str, str]:
     facts["instances a bag"] = f"{sizes.min():,} to {sizes.max():,}, mean {sizes.mean():,.2f}"
     facts["features"] = f"{bags.width:,}"
     if names := bags.class_names():
-        facts["classes"] = f"{len(names)}: {', '.join(names)}"
+        between = "; " if "," in "".join(names) else ", "
+        facts["classes"] = f"{len(names)}: {between.join(names)}"
     facts["candidates a bag"] = (
         "none" if bags.candidates is None else f"{bags.candidates.sum() / len(bags):.2f}"
     )
