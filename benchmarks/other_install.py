@@ -26,7 +26,9 @@ _PROGRAM = Path(__file__).with_name("programs") / "predict_calls.py"
 def _measure(case: Case, pythons: dict[str, Path], folder: Path) -> dict[str, Any]:
     bags = workloads.make_bags(workloads.SHAPES[case.model], case.bags)
     inputs: dict[str, Any] = {"instances": bags.instances, "offsets": bags.offsets}
-    np.savez(folder / "bags.npz", **inputs | ({"candidates": bags.candidates} if case.candidates else {}))
+    if case.candidates:
+        inputs["candidates"] = bags.candidates
+    np.savez(folder / "bags.npz", **inputs)
     files = [workloads.model_path(case.model, case.precision, folder), folder / "bags.npz"]
     times: dict[str, list[float]] = {name: [] for name in pythons}
     with ExitStack() as stack:
