@@ -1,10 +1,9 @@
 from .abmil import most_voted
 from .attention import AttentionModel
-from .catalogue import METHODS, PromiplSettings
+from .catalogue import METHODS
 from .choosing import (
     ALL_SETTINGS,
     ATTENTION_METHODS,
-    DEFAULT_METHOD,
     build_model,
     resolve_settings,
     settings_type,
@@ -12,13 +11,13 @@ from .choosing import (
 from .fused_step import FusedStep, can_fuse
 from .model import BagState, Model
 from .promipl import Promipl
+from .promipl_settings import PromiplSettings
 from .reader_fit import measure_reliabilities, reader_model
 from .settings import AttentionSettings, GradientSettings, Settings, option_name, settings_of
 
 __all__ = [
     "ALL_SETTINGS",
     "ATTENTION_METHODS",
-    "DEFAULT_METHOD",
     "METHODS",
     "AttentionModel",
     "AttentionSettings",

@@ -6,11 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mipl_runtime._internal.bags import Bags
-from mipl_runtime._internal.base import Indices
+from mipl_runtime._internal.base import Doubles, Indices
 from mipl_runtime._internal.scores import softmax
 from mipl_training._internal.datasets import draw_split
-
-Doubles = NDArray[np.float64]
 
 _GAIN = 0.5  # in the logits' scale, for each share of the bags that only the second cycle learns from
 _SMALL_SET = 1000  # bags; a larger set has less to gain from more

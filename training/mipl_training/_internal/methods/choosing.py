@@ -17,7 +17,7 @@ from mipl_training._internal.methods.settings import AttentionSettings, Preset, 
 if TYPE_CHECKING:
     from mipl_training._internal.methods.model import Model
 
-DEFAULT_METHOD = "promipl"
+_DEFAULT_METHOD = "promipl"
 ATTENTION_METHODS = tuple(name for name, kind in METHODS.items() if issubclass(kind, AttentionSettings))
 ALL_SETTINGS = {name: setting for kind in METHODS.values() for name, setting in settings_of(kind).items()}
 
@@ -38,7 +38,7 @@ def settings_type(method: str) -> type[Settings]:
 
 def resolve_settings(bags: Bags, data: str = "", **chosen: Any) -> Settings:
     """The settings for training on `bags` of the data set named `data`: the defaults, then `chosen`."""
-    chosen = {"method": DEFAULT_METHOD} | chosen
+    chosen = {"method": _DEFAULT_METHOD} | chosen
     kind = settings_type(chosen["method"])
     settings = kind.choose(_survey(bags, data, chosen.get("encoder"), chosen.get("preset")), chosen)
     if chosen.get("readers"):

@@ -20,10 +20,10 @@ from mipl_training._internal.methods.calibration import (
     validate,
 )
 from mipl_training._internal.methods.candidate_model import FEW_CLASSES, CandidateModel
-from mipl_training._internal.methods.catalogue import PromiplSettings
 from mipl_training._internal.methods.model import MASKED, BagState, adamw, cosine_decay
 from mipl_training._internal.methods.normalisation import BatchNormalisation
 from mipl_training._internal.methods.probe import main_deviation, scaled_sample, telling_instances
+from mipl_training._internal.methods.promipl_settings import PromiplSettings
 from mipl_training._internal.methods.reader_fit import check_readings
 from mipl_training._internal.methods.reader_training import ReaderTraining
 from mipl_training._internal.methods.views import drop_instances, shift_bags

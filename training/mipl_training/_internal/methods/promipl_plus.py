@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from mipl_training._internal.methods.catalogue import PromiplPlusSettings
 from mipl_training._internal.methods.model import BagState, cross_entropy, normalised
 from mipl_training._internal.methods.promipl import Promipl
+from mipl_training._internal.methods.promipl_settings import PromiplPlusSettings
 from mipl_training._internal.methods.views import distort_images
 from mipl_training._internal.steps import Noise, Step
 

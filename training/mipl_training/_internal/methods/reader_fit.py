@@ -11,10 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mipl_runtime._internal.bags import Readings
-from mipl_runtime._internal.base import Floats, InputError
+from mipl_runtime._internal.base import Doubles, Floats, InputError
 from mipl_runtime._internal.model import ReaderModel
-
-Doubles = NDArray[np.float64]
 
 # Between two readers' errors on one bag. Readings alone cannot show it, since a bag that fools everyone looks
 # like agreement. This value suits real crowd workers, and costs little where readers are independent.

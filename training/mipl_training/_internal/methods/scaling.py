@@ -4,12 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mipl_runtime._internal.bags import Instances
-
-Doubles = NDArray[np.float64]
+from mipl_runtime._internal.base import Doubles
 
 _PIECE_VALUES = 1 << 20
 _FEWEST_COMPONENTS = 8  # fewer features may be in order by chance

@@ -1,4 +1,4 @@
-"""What every method's settings are made of. `catalogue.py` has each method's own. Neither needs torch."""
+"""What every method's settings are made of. `catalogue.py` lists each method's own. None needs torch."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,6 +16,9 @@ Preset = Literal["mnist", "fmnist", "birdsong", "sival", "crc", "crc-sift"]
 Extent = Literal["focal", "patchy", "wide", "unclear"]
 Standardising = Literal["always", "early", "never"]
 SettingValues = dict[str, Any]  # settings by name
+
+CHANNELS = (16, 32)  # of the image encoder's two convolutions
+_BAGS_PER_FEATURE = 8  # with fewer, a model readily learns its bags by heart
 
 
 class Rule(NamedTuple):
@@ -72,6 +75,15 @@ class Survey(NamedTuple):
     @property
     def bag_count(self) -> int:
         return len(self.sizes)
+
+    @property
+    def has_few_bags(self) -> bool:
+        return self.bag_count < _BAGS_PER_FEATURE * self.width
+
+    @property
+    def step_size(self) -> int:
+        """64 bags, or fewer for a small set, which would otherwise get too few steps."""
+        return min(64, max(16, self.bag_count // 8))
 
     @property
     def image(self) -> bool:
@@ -169,6 +181,31 @@ class GradientSettings(Settings):
     ]
 
 
+# Settings that several methods have. An option has one type and one help text.
+EmbeddingWidth = Annotated[
+    int, "The number of values that the encoder makes of an instance. Default: 128 for promipl.", POSITIVE
+]
+MinTemperature = Annotated[
+    float,
+    "The attention's temperature falls to this value. A lower one attends to fewer instances. "
+    "Default: 1 for promipl, or 0.35 to 0.5 where the scores are standardised.",
+    POSITIVE,
+]
+EntropyWeight = Annotated[
+    float,
+    "The weight of the posterior's entropy in the bound, or for demipl of the attention's. "
+    "Default: 1, or 0.001 for demipl.",
+    NOT_NEGATIVE,
+]
+ReconstructionWeight = Annotated[
+    float, "The weight of the candidate set's likelihood in the bound. Default: 1 for promipl.", NOT_NEGATIVE
+]
+AttentionWidth = Annotated[int, "The width of the attention's gate. Default: 64.", POSITIVE]
+Readers = Annotated[
+    bool,
+    "Count each reader's vote; promipl also learns how far to trust each reader. --no-readers unites a bag's "
+    "readings into one candidate set. Default: on if the sheet says what each of several readers said.",
+]
 WeightDecay = Annotated[
     float,
     "How strongly the weight matrices are pulled towards zero. Default: 0.3 or 1 for promipl.",
