@@ -63,6 +63,7 @@ def test_hedges_are_refused_until_a_class_map_settles_them():
         ("None", "Mild", "Severe"),
         ("tumour", "non-tumour", "tumour bed"),
         ("ER+", "ER-", "ER"),
+        ("T-shirt/top", "Shirt", "Coat"),
         ("1.2", "12", "-1"),
     ],
 )

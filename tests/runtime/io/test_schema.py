@@ -36,6 +36,8 @@ def test_a_running_number_is_refused_even_if_the_slides_match_no_bag(counter, fo
     with pytest.raises(InputError, match=r"'No\.' and 'wsi' could both give the ids"):
         with_columns(columns)
     assert len(with_columns(columns | {"wsi": [f"{number}.svs" for number in counter]})) == 6
+    for others in ([f"scan_0{number}.svs" for number in counter], 3 * ["20x", "40x"]):
+        assert with_columns(columns | {"wsi": others}).schemas[0].id == "No."
 
 
 @pytest.mark.parametrize(
@@ -240,6 +242,47 @@ def test_a_split_may_have_each_sides_labels_beside_its_ids(slides):
             ["train", "train", "validation", "test"],
             [*"0101"],
         )
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "is_own_sheet"),
+    [
+        ("phase", "train train test", True),
+        ("fold,split", "0,train 1,train 1,test", True),
+        ("set", "training_set training_set test_set", True),
+        ("is_test", "0 0 1", False),
+        ("train", "TRUE TRUE FALSE", False),
+    ],
+)
+def test_sides_are_read_in_the_words_that_people_use(slides, column, cells, is_own_sheet):
+    slides("s0", "s1", "s2")
+    rows = [f"s{number},a,{cell}" for number, cell in enumerate(cells.split())]
+    path = Path(sheet(" / ".join([f"id,label,{column}", *rows])))
+    split = PublishedSplit(sheet=path) if is_own_sheet else PublishedSplit(column)
+    assert read_with_sides(Path("f"), ReadOptions([path]), split)[1] == ["train", "train", "test"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (
+            "id,fold_0,fold_1 / s0,train,test / s1,test,train",
+            "'fold_0' and 'fold_1' could both give the split",
+        ),
+        ("train / s0", "lists only training bags"),
+    ],
+)
+def test_a_split_sheet_is_not_taken_for_a_list_of_test_bags(slides, text, cause):
+    slides("s0", "s1")
+    with pytest.raises(InputError, match=cause):
+        read_with_sides(Path("f"), ReadOptions(), PublishedSplit(sheet=Path(sheet(text))))
+
+
+def test_a_class_called_train_is_no_side(slides):
+    slides("s0", "s1", "s2")
+    labels = Path(sheet("id,label / s0,train / s1,boat", "labels.csv"))
+    split = PublishedSplit(sheet=Path(sheet("id,label / s2,train")), is_test=True)
+    assert read_with_sides(Path("f"), ReadOptions([labels]), split)[1] == ["train", "train", "test"]
 
 
 def test_build_replaces_only_a_bag_file_that_it_wrote(command):

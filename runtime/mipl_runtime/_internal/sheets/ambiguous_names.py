@@ -28,8 +28,8 @@ _HEDGE = re.compile(
     r"|^\d\d?(-|\. )[a-z]{3}$|^(jan|feb|mar|apr|may)-\d\d$"
 )
 _EITHER = re.compile(r"[\s_](?:or|and/or|oder|ou|vs\.?|versus)[\s_]")
-_BETWEEN = re.compile(r"\s*(?:[-\u2013/\\+&:,;>]|\b(?:and|to)\b)\s*|(?<=\d) (?=\d)")
-_BETWEEN_WORDS = re.compile(r"[\s_.]")
+_BETWEEN = r"\s*(?:[-\u2013/\\+&:,;>]+|\b(?:and|to)\b)\s*|(?<=\d) (?=\d)"
+_JOINS = {r"\s*/\s*": any, _BETWEEN: all, r"[\s_.]": all}  # each with how many of the parts must be classes
 _MARKED = re.compile(r"[~(*]*(.+?)(?:[*)]+|\s*\(.*\))?")  # such as ~a, (a), a* and a (80%)
 _DEBRIS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f]|</?[a-z]+>|&nbsp;?|[{}]|Ã[\x80-\xbf]")
 _DEGREE = re.compile(r"\b(mild|moderate|severe|low|high|weak|strong)")
@@ -97,15 +97,15 @@ def _hedged(text: str, names: Mapping[str, str]) -> list[str]:
     if (marked := _MARKED.fullmatch(bare)) and marked[1] in names:
         bare = marked[1]
     parts = _EITHER.split(bare)
-    if not parts[1:]:
-        joined = (_BETWEEN if _BETWEEN.search(bare) else _BETWEEN_WORDS).split(bare)
+    for join, enough in () if parts[1:] else _JOINS.items():
+        joined = re.split(join, bare)
         # G1/2 is G1 or G2, and low to high grade is low grade or high grade.
         stem, ending = joined[0].rstrip("0123456789"), "".join(joined[-1].partition(" ")[1:])
         joined = [
             next(filter(names.get, (stem * part.isdecimal() + part, part + ending)), part) for part in joined
         ]
-        is_joined = (any if "/" in bare else all)(part in names for part in joined)
-        parts = joined if is_joined and len(set(joined)) > 1 else [bare]
+        if len(set(joined)) > 1 and enough(part in names for part in joined):
+            parts = joined
     is_plain = parts == [text] and not _HEDGE.search(text)
     return [] if is_plain else [names.get(part, part) for part in parts if part]
 

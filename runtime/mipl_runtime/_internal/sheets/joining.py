@@ -119,9 +119,14 @@ def _find_id_column(table: TextTable, matcher: Matcher, given: SheetSchema) -> _
         repeats = key.distinct < 0.9 * best.distinct and not is_called(key.name, ID)
         is_far_behind = 2 * key.matched < best.matched or (best.overlap == 1 and not counts_rows)
         is_close = best.is_accident or key.matched == best.matched or not (repeats or is_far_behind)
-        if (differs and is_close) or (
-            counts_rows and is_called(key.name, _OF_SLIDES) and key.bags != best.bags
-        ):
+        is_rival = differs and is_close
+        if counts_rows and is_called(key.name, _OF_SLIDES):  # even if its cells, such as S4, match no bag
+            pairs = zip(table.columns[best.name], table.columns[key.name], strict=True)
+            disagrees = any(
+                fold(own) not in re.findall(r"0*(\d+)", cell) for own, cell in pairs if own and cell
+            )
+            is_rival = differs or (disagrees and key.distinct >= 0.9 * best.distinct)
+        if is_rival:
             raise InputError(
                 f"{table.name}: columns {best.name!r} and {key.name!r} could both give the ids: "
                 "name one with --id-column"

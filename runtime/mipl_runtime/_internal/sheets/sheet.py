@@ -18,7 +18,7 @@ from mipl_runtime._internal.sheets.matching import Matcher
 from mipl_runtime._internal.sheets.names import name_key, require_column, usual_spellings, warn_of
 from mipl_runtime._internal.sheets.options import PublishedSplit, ReadOptions
 from mipl_runtime._internal.sheets.roles import FLAGS, column_readers, resolve
-from mipl_runtime._internal.sheets.split_sheet import LISTED, read_split_sheet, side_named, stack_sides
+from mipl_runtime._internal.sheets.split_sheet import LISTED, read_sides, read_split_sheet, stack_sides
 
 _NO_GROUP = ("none", "ditto", "same", "as above", "\u3003")
 _WITH_EXPONENT = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
@@ -152,7 +152,7 @@ def _entries(rows: SheetRows, schema: SheetSchema, meanings: dict[str, list[str]
     columns, own_columns, speakers = rows.columns, column_readers(schema), names_in(schema.reader)
     facts = {role: names_in(column) for role in FACTS if (column := getattr(schema, role))}
     if schema.split:
-        facts["side"] = [side_named(side) or side for side in names_in(schema.split)]
+        facts["side"] = read_sides(schema.split, names_in(schema.split))
     if schema.truth and schema.truth not in schema.labels:
         for place, cell in zip(rows.places, columns[schema.truth], strict=True):
             if meanings[cell][1:]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from mipl_runtime._internal.bags import Bags, fold, plain
 from mipl_runtime._internal.base import InputError
 from mipl_runtime._internal.sheets import header
+from mipl_runtime._internal.sheets.ambiguous_names import looks_blank
 from mipl_runtime._internal.sheets.grid import read_grid
 from mipl_runtime._internal.sheets.header import SIDE, TextTable, gives_labels, read_table
 from mipl_runtime._internal.sheets.labelling import Sheet
@@ -25,7 +26,15 @@ LISTED = "(listed)"  # the side of a bag in a plain list, beside which all other
 
 def side_named(text: str) -> str | None:
     """Which of train, validation and test `text` spells."""
-    return _SIDE_NAMES.get(plain(text))
+    return _SIDE_NAMES.get(plain(text).removesuffix("set"))
+
+
+def read_sides(column: str, cells: Sequence[str]) -> list[str]:
+    """Each cell's side or fold. A column such as `is_test` says yes or no."""
+    if (named := side_named(plain(column).removeprefix("is"))) and set(map(fold, cells)) <= FLAGS.keys():
+        other = "test" if named == "train" else "train"
+        return [named if FLAGS[fold(cell)] else other for cell in cells]
+    return ["" if looks_blank(cell) else side_named(cell) or cell for cell in cells]
 
 
 def lacks_features(path: Path, table: Path, key: str) -> bool:
@@ -56,7 +65,16 @@ def read_split_sheet(path: Path, matcher: Matcher, *, with_labels: bool, is_test
     table = stack_sides(read_table(path, _SIDE_COLUMNS, may_be_one_row=True), with_sides=True)
     columns = {name: cells for name, cells in table.columns.items() if with_labels or not gives_labels(name)}
     sides = [name for name in columns if side_named(name)]
-    column = next((name for name in columns if plain(name) in _SIDE_COLUMNS), None)
+    said = {name: set(map(side_named, set(cells))) - {None} for name, cells in columns.items()}
+    holders = [name for name in columns if said[name] > {"train"}]  # alone, that word may be a class
+    holders = holders or [name for name in columns if plain(name) in _SIDE_COLUMNS and not is_test]
+    if holders[1:]:
+        raise InputError(
+            f"{path}: columns {holders[0]!r} and {holders[1]!r} could both give the split: give the file to "
+            "--labels instead, and name one with --split-column"
+        )
+    if not (holders or sides[1:] or is_test) and "train" in map(side_named, [path.stem, *columns]):
+        raise InputError(f"{path}: lists only training bags: list the test bags, and give those to --test")
 
     if len(columns) == 1 and matcher.meanings(first := next(iter(columns))):  # a list with no header
         ids = [first, *columns[first]]
@@ -64,8 +82,8 @@ def read_split_sheet(path: Path, matcher: Matcher, *, with_labels: bool, is_test
     if sides[1:]:  # CLAM's splits_0_bool
         rows = zip(*(columns.pop(name) for name in sides), strict=True)
         found = [" ".join(compress(sides, (FLAGS[fold(cell)] for cell in row))) for row in rows]
-    elif column and (not is_test or "train" in map(side_named, columns[column])):
-        found = columns.pop(column)
+    elif holders:
+        found = columns.pop(holders[0])
     else:
         found = columns.get(SIDE, [LISTED] * len(table.numbers))
     return replace(table, columns=columns | {SIDE: found})
