@@ -165,6 +165,7 @@ def test_a_long_table_may_carry_labels_groups_and_coords():
         ("slide,a\n7,high\n", "'high' is not a number.*--exclude"),
         ("slide,a\n7,1\n,2\n", "row 3 has nothing in column 'slide'"),
         ("slide,instance id,a\n7,0,1\n", "--exclude 'instance id'"),
+        ("slide,tile,a\n7,0,1\n", "--exclude tile"),
         ("Unnamed: 0,slide,a\n0,7,1\n", "--exclude 'Unnamed: 0'"),
         ("slide,coord_x,a\n7,0,1\n", "only one of coord_x and coord_y"),
         ("case,a\n7,1\n", "has no column named slide"),

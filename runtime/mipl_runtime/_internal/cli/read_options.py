@@ -118,7 +118,7 @@ class CommandReadOptions(ReadOptions):
         _option(
             "A name in the files is the same as one that the model knows: an extractor, a generator, a table's "
             "column, or a tile's side such as 256um=128um. Repeat it for several. Default: none is.",
-            "OLD=NEW",
+            "THEIRS=OURS",
             _TABLES,
         ),
     ]

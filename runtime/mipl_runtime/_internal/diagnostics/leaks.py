@@ -10,7 +10,7 @@ from mipl_runtime._internal.base import Indices, InputError, Mask
 from mipl_runtime._internal.sheets import ID, LONE_LABEL, is_called
 
 _COUNTER = re.compile(
-    r"index|split|fold|instance(id)?|unnamed:\d+|(image|object|table|tile|patch)(number|id|index)"
+    r"index|split|fold|instance(id)?|tile|patch|unnamed:\d+|(image|object|table|tile|patch)(number|id|index)"
     r"|(.*parent|number|object)object(number)?|metadata.+"  # CellProfiler's
 )
 _POSITION = re.compile(r"(.*(location|areashape)cent(er|re)|centroid|tile|patch)[xyz](µm|μm|px)?|[xy]coord")

@@ -161,7 +161,7 @@ class Provenance:
 
 
 def with_aliases(bags: Bags, aliases: Sequence[str]) -> Bags:
-    """Each alias, OLD=NEW, renames the bags' extractor, one of their columns, or their scale (256um=128um)."""
+    """Each alias, THEIRS=OURS, renames the bags' extractor, one of their columns, or their scale (256um=128um)."""
     names = {}
     for alias in aliases:
         old, _, new = alias.partition("=")
