@@ -70,7 +70,8 @@ asan: $(VENV)/dev.installed
 	$(RUN) MIPL_SANITIZE=ON ASAN_OPTIONS=detect_leaks=0 \
 		PYTHONPATH="$(CURDIR)/build/asan/site:$$($(BIN)/python -c 'import site; print(*site.getsitepackages())')" \
 		LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \
-		python -S -m pytest -q --capture=sys -m "not gpu" tests/cpp_ext $(ARGS)
+		python -S -m pytest -q --capture=sys -m "not gpu" tests/cpp_ext \
+		tests/training/methods/test_fused_step.py tests/training/steps/test_noise.py $(ARGS)
 
 sanitize: $(VENV)/dev.installed
 	$(RUN) python -m benchmarks.gpu_report --only memcheck racecheck --seconds 3600 $(ARGS)

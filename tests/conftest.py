@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import uuid
 from functools import cache, partial
 from pathlib import Path
@@ -24,6 +25,11 @@ settings.load_profile("seeded")
 
 def pytest_configure():
     import torch
+
+    # A background job ignores these, and so would the commands that the tests stop. A handler is not inherited.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
     torch.cuda.device_count()  # the driver reads CUDA_VISIBLE_DEVICES once, and must not first do so in a CPU test
     torch.cuda.is_available()

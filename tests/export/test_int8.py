@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import bisect
 
 from mipl_export._internal.export import convert
 from mipl_export._internal.graph import build_graph
@@ -250,12 +251,20 @@ def test_export_reports_on_synthetic_bags_and_refuses_changed_labels(command, ex
     checkpoint.save("model.pt")
     assert "of 2,000 synthetic bags" in command("mipl-export", "model.pt", "--precision", "int8").err
 
-    clear = make_bags(20_000, seed=3)  # whose instances are shuffled, so that many bags are near a tie
-    many = Bags.from_arrays(np.random.default_rng(0).permutation(clear.instances), clear.offsets)
-    labels = [
-        model.predict(many.instances, many.offsets).labels for model in (Classifier.load(path), checkpoint)
-    ]
-    many.select([np.argmax(labels[0] != labels[1]), np.argmax(labels[0] == labels[1])]).save("close.npz")
+    def boundary(model):
+        """The share of the way from one bag to another at which the model's label changes."""
+        return bisect(lambda share: label(model, share) - 0.5, 0, 1, xtol=1e-7)
+
+    def label(model, share):
+        return model.predict(between(share), [0, 4]).labels[0] != clear.labels[0]
+
+    def between(share):
+        return first + share * (other - first)
+
+    clear = make_bags(8, seed=3, sizes=(4, 4))
+    first, other = clear.instances.reshape(8, 4, -1)[[0, np.argmax(clear.labels != clear.labels[0])]]
+    disputed = between((boundary(Classifier.load(path)) + boundary(checkpoint)) / 2)
+    Bags.from_arrays(np.r_[disputed, first], [0, 4, 8]).save("close.npz")
     for output in ("other.onnx", "other.mipl"):
         finished = command(
             "mipl-export", "model.pt", "--precision", "int8", "--bags", "close.npz", "-o", output

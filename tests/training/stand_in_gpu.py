@@ -30,11 +30,15 @@ class _CudaIsCpu(TorchFunctionMode):
 
 
 class _Generator(torch.Generator):
+    device = (
+        None  # the one that was asked for, since noise on a CPU is drawn by no operator that a graph records
+    )
+
     def __new__(cls, device="cpu"):
         return super().__new__(cls, _on_cpu(device))
 
     def __init__(self, device="cpu"):
-        pass
+        self.device = torch.device(device) if isinstance(device, str) else device
 
 
 class Graph(TorchDispatchMode):

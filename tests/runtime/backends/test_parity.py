@@ -235,7 +235,7 @@ def test_the_pytorch_reference_refuses_the_same(exported):
 def test_fp16_arithmetic_keeps_the_labels(exported):
     """ONNX's reference evaluator really rounds to fp16, which ONNX Runtime's CPU provider does not."""
     checkpoint, path = exported("six-feature", "fp16")
-    bags = make_bags(2000, seed=5)
+    bags = make_bags(5000, seed=5)
     assert np.abs(bags.instances).max() > np.finfo(np.float16).max
     rows = Batch(slice(None), slice(None), bags.offsets).rows()
     inputs = {"instances": bags.instances, "rows": rows, "candidates": bags.candidates}

@@ -425,7 +425,7 @@ def test_the_first_releases_pictures_are_known_by_its_table(checkpoint, command,
 
 
 def test_two_runs_do_not_share_a_folder(tmp_path):
-    with open_destination(tmp_path, None), pytest.raises(InputError, match="another run"):
+    with open_destination(tmp_path, None), pytest.raises(InputError, match="another command"):
         open_destination(tmp_path, None).__enter__()
 
 

@@ -135,7 +135,7 @@ def test_without_labels_methods_are_compared_by_a_paired_interval():
     ("divisions", "words"),
     [
         ([(["a"], ["b"]), (["b"], ["a"])], "by patient"),
-        ([(["a"], ["b"]), (["a", "b"], ["b"])], "by bag only: 1 groups"),
+        ([(["a"], ["b"]), (["a", "b"], ["b"])], "share 1 group,"),
         ([(["a"], None)], "by bag only, as no groups"),
     ],
 )
