@@ -1,5 +1,6 @@
 """Intervals against SciPy's, against a jackknife that is written out, and against the truth of simulated cohorts."""
 
+from operator import sub
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn import metrics
 
 from mipl_runtime._internal.scores import Groups, cohort_text, score_cohort
 from mipl_runtime._internal.scores.intervals import t_quantile
+from mipl_runtime._internal.scores.measures import balanced_accuracy
 
 GRADES = (0.45, 0.3, 0.15, 0.1)
 
@@ -52,6 +54,19 @@ def test_intervals_hold_the_truth_95_times_in_100(cohort):
             [draw[name].interval for draw in draws if name in draw and draw[name].interval]
         )
         assert np.mean((low <= true.value) & (true.value <= high)) >= 0.92, name  # 150 draws are out by 0.03
+
+
+@pytest.mark.parametrize(("rare", "recall"), [(2, 0.5), (3, 0.3), (5, 0.7)])
+def test_balanced_accuracy_allows_for_a_rare_class_that_is_all_right_or_all_wrong_by_chance(rare, recall):
+    random, labels = np.random.default_rng(0), np.repeat(range(3), (30, 30, rare))
+    recalls, groups = np.array([0.95, 0.95, recall]), Groups.named(None, len(labels))
+    draws = [
+        balanced_accuracy(right, labels, groups)
+        for right in random.random((400, len(labels))) < recalls[labels]
+    ]
+    for estimates, truth in ((draws, recalls.mean()), (map(sub, draws[::2], draws[1::2]), 0)):
+        low, high = np.transpose([one.interval for one in estimates])
+        assert np.mean((low <= truth) & (truth <= high)) >= 0.93
 
 
 @pytest.mark.parametrize(("right", "count"), [(19, 20), (20, 20), (0, 7), (33, 80), (900, 1000)])

@@ -62,7 +62,7 @@ class Estimate:
         if not self.bounded:  # a group that was not met is taken to differ up to twice as much as any other
             by_group = value + deviations * (1 - self.shares) / self.shares
             width = 2 * max(float(np.abs(by_group).max()), 1)
-        return Estimate(value, deviations, self.shares, (-width, width))
+        return Estimate(value, deviations, self.shares, (-width, width), self.noise + other.noise)
 
     def __format__(self, digits: str) -> str:
         value = format(self.value, digits)
@@ -80,10 +80,20 @@ def average(estimates: Sequence[Estimate]) -> Estimate:
         values = [getattr(estimate, name) for estimate in estimates]
         return None if values[0] is None else np.mean(values, axis=0)
 
-    # What one group alone gives has no spread to measure, so it gets the greatest that a share can have.
-    alone = sum(one.shares is not None and np.count_nonzero(one.shares) == 1 for one in estimates)
-    noise = np.mean([math.sqrt(one.noise) for one in estimates]) ** 2 + alone / (2 * len(estimates)) ** 2
+    hidden = sum(map(_hidden_variance, estimates)) / len(estimates) ** 2
+    noise = np.mean([math.sqrt(one.noise) for one in estimates]) ** 2 + hidden
     return Estimate(float(mean("value")), mean("deviations"), mean("shares"), noise=float(noise))
+
+
+def _hidden_variance(share: Estimate) -> float:
+    """A rare class's few groups may by chance be all right or all wrong, and then show no spread."""
+    if share.shares is None:
+        return 0.0
+    if np.count_nonzero(share.shares) == 1:
+        return 0.25  # the greatest that a share can have
+    groups = 1 / float(share.shares @ share.shares)
+    shrunk = (share.value * groups + 1) / (groups + 2)  # as with one more group right, and one more wrong
+    return (shrunk * (1 - shrunk) - share.value * (1 - share.value)) / groups
 
 
 class Groups:
