@@ -26,7 +26,9 @@ def say_done(results: BagPredictions, precisions: Sequence[str]) -> None:
     report_skipped(skipped)
     precision = " and ".join(describe_precision(one, prediction.device) for one in dict.fromkeys(precisions))
     done = "classified and explained" if results.top else "classified"
-    pace = f"{seconds * 1e3:,.1f} ms ({seconds * 1e6 / count:,.1f} microseconds a bag)"
+    pace = f"{seconds * 1e3:,.1f} ms"
+    if count > 1:
+        pace += f" ({seconds * 1e6 / count:,.1f} microseconds a bag)"
     averaged = f", averaging {len(precisions)} models" if precisions[1:] else ""
     how = f"{prediction.backend} on {prediction.device}, {precision}{averaged}"
     say(f"{done} {counted(count, 'bag')} in {pace} with {how}")

@@ -105,7 +105,7 @@ def train(
     read_options: Annotated[CommandReadOptions, OptionGroup()],
     options: Annotated[SettingsOptions, OptionGroup()],
 ) -> None:
-    """Train a model from bags and their candidate sets. docs/methods.md lists the defaults.
+    """Train a model from bags and their candidate sets. docs/method.md explains the default method.
 
     Example: mipl-train digits --epochs 50
 
