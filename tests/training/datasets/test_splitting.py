@@ -43,6 +43,44 @@ def test_copies_are_found_among_feature_files_and_among_a_patients_slides(tmp_pa
     assert split_units(merge_groups(replace(bags, groups=np.array(list("aabbcc"))))).tolist() == [0, 1, 0]
 
 
+def with_rounded_copies(width, *roundings):
+    """Twelve slides of three sizes, and then all of them again in each of these roundings."""
+    random = np.random.default_rng(0)
+    slides = [random.normal(1, 1, (5 + number % 3, width)).astype(np.float32) for number in range(12)]
+    slides += [rounding(slide)[::-1] for rounding in roundings for slide in slides]
+    offsets = np.cumsum([0, *map(len, slides)])
+    return Bags.from_arrays(np.concatenate(slides), offsets, candidates=np.ones((len(slides), 2)))
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize(
+    ("width", "roundings"), [(3, [np.float16]), (256, [np.float16, np.float32, lambda rows: rows.round(2)])]
+)
+def test_no_split_or_fold_parts_a_bag_from_its_rounded_copy(width, roundings, on_disk, tmp_path):
+    bags = with_rounded_copies(width, *roundings)
+    originals = np.arange(len(bags)) % 12
+    if on_disk:
+        read = read_bags(write_cohort(bags, tmp_path / "features"))
+        bags, originals = replace(read, candidates=bags.candidates), read.ids.astype(int) % 12
+    held_out = np.isin(np.arange(len(bags)), draw_split(bags, 0.7, 1)[1])
+    for sides in (held_out, draw_folds(bags, 3), split_units(bags)):
+        assert len(set(zip(originals, sides, strict=True))) == 12
+    assert len(set(split_units(bags))) == 12
+
+
+def test_a_rounded_copy_is_refused_in_test_though_training_has_such_copies_too():
+    bags = with_rounded_copies(3, np.float16)
+    with pytest.raises(InputError, match="bag '23' is also among the training bags"):
+        check_split(bags.select(range(23)), bags.select([23]))
+
+
+@pytest.mark.parametrize("width", [3, 256])
+@pytest.mark.parametrize(("centre", "spread"), [(0, 1e-9), (1000, 0.01)])
+def test_bags_that_float16_cannot_tell_apart_are_no_copies(width, centre, spread):
+    instances = np.random.default_rng(0).normal(centre, spread, (200, width))
+    assert len(set(split_units(Bags.from_arrays(instances, range(0, 201, 4))))) == 50
+
+
 def test_bags_that_are_all_alike_cannot_be_divided_but_for_validation():
     bags = with_copies([0] * 10)
     with pytest.raises(

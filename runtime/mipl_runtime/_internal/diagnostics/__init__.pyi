@@ -1,5 +1,11 @@
 from .centre import BagMeans, Centre
-from .fingerprints import TrainingFingerprints, describe_unscored, fingerprint_bags, with_their_groups
+from .fingerprints import (
+    TrainingFingerprints,
+    describe_unscored,
+    find_copies,
+    fingerprint_bags,
+    with_their_groups,
+)
 from .leaks import check_label_codes, check_table_features
 from .outliers import feature_limits
 from .provenance import Provenance, with_aliases
@@ -18,6 +24,7 @@ __all__ = [
     "describe_unscored",
     "diagnose_training_bags",
     "feature_limits",
+    "find_copies",
     "fingerprint_bags",
     "measure_shift",
     "with_aliases",

@@ -39,6 +39,27 @@ def fingerprint_bags(bags: Bags) -> Fingerprints:
     return _summarise(bags.instances, bags.offsets)[0]
 
 
+def find_copies(bags: Bags) -> tuple[Indices, Indices]:
+    """Pairs of positions, which link each bag with those that are identical to it, or are so but for rounding."""
+    is_wide = bags.width >= _SKETCHED_WIDTH
+    exact, sketches = _summarise(bags.instances, bags.offsets, sketch=is_wide)
+    distinct, firsts, kinds = np.unique(exact, return_index=True, return_inverse=True)
+    if is_wide and len(bags):
+        from scipy.spatial import KDTree
+
+        # A slide may have several copies, so they are measured against its fourth nearest neighbour.
+        distances, nearest = KDTree(own := sketches[firsts]).query(own, k=5, eps=1)
+        most = np.minimum(_NEAREST_RATIO * distances[:, -1], _ROUNDING * np.linalg.norm(own, axis=1))
+        near = distances < most[:, None]
+        ones, others = firsts[near.nonzero()[0]], firsts[nearest[near]]
+    else:
+        halved = _summarise(bags.instances, bags.offsets, 16)[0]
+        ones = np.flatnonzero(np.isin(halved, distinct))
+        others = firsts[distinct.searchsorted(halved[ones])]
+    alike = np.diff(bags.offsets)[ones] == np.diff(bags.offsets)[others]
+    return np.r_[: len(bags), ones[alike]], np.r_[firsts[kinds], others[alike]]
+
+
 @dataclass(frozen=True, eq=False)
 class TrainingFingerprints:
     """Of the bags that a model has learned anything from, and of their slides. They hold no id."""
@@ -55,7 +76,8 @@ class TrainingFingerprints:
         values = np.union1d(*exact)
         if bags.width < _SKETCHED_WIDTH:
             halved = np.union1d(*_of_slides_and_bags(*whole, 16)[:2])
-            if len(halved) >= _DISTINCT * len(values):  # or float16 would mistake new bags for these, too
+            originals = np.setdiff1d(values, halved)  # a bag's own copy in float16 is no other bag
+            if len(halved) >= _DISTINCT * len(originals):  # or float16 would mistake new bags for these, too
                 return cls(halved, precisions=(16,))
         return cls(values, sketches=np.unique(sketches, axis=0))
 

@@ -7,23 +7,22 @@ import numpy as np
 
 from mipl_runtime._internal.bags import Bags, by_slide
 from mipl_runtime._internal.base import Indices, InputError, counted
-from mipl_runtime._internal.diagnostics import TrainingFingerprints, fingerprint_bags
+from mipl_runtime._internal.diagnostics import TrainingFingerprints, find_copies, fingerprint_bags
 from mipl_runtime._internal.scores import describe_split
 
 
 def split_units(bags: Bags) -> Indices:
-    """[B], from 0: each bag's group, with the groups that share an identical bag or slide made one."""
+    """[B], from 0: each bag's group, with the groups that share a slide or its rounded copy made one."""
     group = np.arange(len(bags)) if bags.groups is None else np.unique(bags.groups, return_inverse=True)[1]
     sizes, counts = np.unique(_slide_sizes(bags), return_counts=True)
     owners, slides = _slides_of_sizes(bags, sizes[counts > 1])
-    _, first, kind = np.unique(fingerprint_bags(slides), return_index=True, return_inverse=True)
-    links = group[owners], group[owners[first[kind]]]
+    links = [group[owners[positions]] for positions in find_copies(slides)]
     if np.array_equal(*links):
         return group
 
     from scipy.sparse import coo_array, csgraph
 
-    graph = coo_array((np.ones(len(owners)), links), shape=(group.max() + 1,) * 2)
+    graph = coo_array((np.ones(len(links[0])), links), shape=(group.max() + 1,) * 2)
     units: Indices = csgraph.connected_components(graph, directed=False)[1].astype(np.int64)[group]
     return units
 
