@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -118,6 +119,40 @@ def test_thousands_are_read_only_where_the_cell_itself_is_clear():
         Path("t.csv").write_text(f"bag,u\n{text}\n")
         with pytest.raises(InputError, match=r"row 2, column 'u'.* no thousands separators"):
             read_bags("t.csv", bag_column="bag")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("gbk", ("良", "峒")),  # as Windows-1252, these differ only in letter case
+        ("shift_jis", ("アカ", "ヂカ")),
+        ("shift_jis", ("ポリープ", "ガン")),  # one of these bytes is a |
+        ("big5", ("低", "佞")),
+        ("cp1251", ("Язва", "язва")),  # and these would be two classes
+        ("cp1250", ("Łagodny", "łagodny")),
+        ("cp1253", ("όγκος", "λίπος")),
+        ("euc_kr", ("양성", "악성")),
+    ],
+)
+def test_another_encoding_is_refused_for_it_may_merge_or_part_names(encoding, names):
+    Path("s.csv").write_bytes("id,label,u\ns1,{0},1\ns2,{1},2\ns3,{0},3\n".format(*names).encode(encoding))
+    for options in ({"path": "f", "labels": "s.csv"}, {"path": "s.csv", "bag_column": "id"}):
+        with pytest.raises(InputError, match=r"s\.csv: is not UTF-8.*save it as CSV UTF-8"):
+            read_bags(**options)
+
+
+@pytest.mark.parametrize(
+    "note",
+    ["inflamação", "«\xa0à revoir\xa0»", "Größe 5 µm², 3 cm³", "¿Qué?", "jäänyt", "“créé” ±2 °C", "£20"],
+)
+def test_western_text_is_not_taken_for_another_encoding(note):
+    Path("s.csv").write_bytes(f'id,label,note\ns1,é,"{note}"\ns2,b,\ns3,b,\n'.encode("cp1252"))
+    assert read_bags("f", labels="s.csv").class_names() == ("b", "é")
+
+
+def test_bytes_that_are_not_utf_8_do_not_merge_a_tables_bags():
+    pandas.DataFrame({"bag": [b"s\xe9", b"s\xe8"], "u": [1, 2]}).to_parquet("t.parquet")
+    assert read_bags("t.parquet", bag_column="bag").offsets.tolist() == [0, 1, 2]
 
 
 def test_the_first_accent_may_come_late_in_a_large_file():

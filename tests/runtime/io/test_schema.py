@@ -29,6 +29,20 @@ def test_a_running_number_never_beats_the_slides(name, slides_column):
     assert sets_of(with_columns(columns, id_column=name))["1"] == "b"
 
 
+@pytest.mark.parametrize("name", ["case_no", "patient", "Biopsy", "SpecimenID"])
+@pytest.mark.parametrize("ids", ["123456", "1234", "123456789"])
+def test_a_running_number_never_beats_cases_that_have_a_row_for_each_reading(name, ids):
+    columns = {"id": "123456", name: "331122", "diagnosis": "aabbcc"}
+    with pytest.raises(InputError, match=f"'id' and '{name}' could both give the ids: .* --id-column"):
+        with_columns(columns, ids)
+    assert sets_of(with_columns(columns, ids, id_column=name)) == {"1": "b", "2": "c", "3": "a"}
+
+
+@pytest.mark.parametrize("name", ["cores", "class_id", "thyroid"])
+def test_other_small_numbers_do_not_rival_a_running_number(name):
+    assert with_columns({"id": "123456", name: "331122", "label": "aabbcc"}).schemas[0].id == "id"
+
+
 @pytest.mark.parametrize("counter", ["123456", "351246"])
 @pytest.mark.parametrize("form", ["00{}", "S{}", "{}0"])
 def test_a_running_number_is_refused_even_if_the_slides_match_no_bag(counter, form):
@@ -190,6 +204,13 @@ def test_a_stray_cell_among_flags_is_a_tick_or_is_named():
     assert sets_of(with_columns(FLAGS | {"alpha": "100x"}, "1234"))["4"] == "alpha;beta"
     with pytest.raises(InputError, match=r"row 5: column 'alpha' holds '\?'"):
         with_columns(FLAGS | {"alpha": "100?"}, "1234")
+
+
+def test_a_column_that_is_ticked_in_every_row_does_not_become_a_class():
+    columns = {"id": "123456", "alpha": "100101", "beta": "011010", "include": "111111"}
+    with pytest.raises(InputError, match=r"'include' may be a class.*--class-map"):
+        with_columns(columns)
+    assert with_columns(columns, class_map=sheet("class / alpha / beta", "map.csv")).classes.size == 2
 
 
 def test_flags_with_an_empty_and_a_full_row_are_not_taken_for_readers():

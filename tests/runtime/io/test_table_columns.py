@@ -208,6 +208,12 @@ def test_features_may_share_one_cell(form):
     assert (bags.instances.tolist(), bags.offsets.tolist()) == (rows.tolist(), [0, 2, 3])
 
 
+@pytest.mark.parametrize("cell", ["0,5;1,5;-2", "0,5 1,5 -2", "[0.5, 1.5,\n -2]"])
+def test_a_decimal_comma_does_not_part_the_features_in_a_cell(cell):
+    bags = read_bags(sheet(f'bag,e / a,"{cell}"', "t.csv"), bag_column="bag")
+    assert bags.instances.tolist() == [[0.5, 1.5, -2]]
+
+
 def test_a_model_is_told_which_features_of_a_table_with_no_header_were_left_out():
     bags = read_bags(
         sheet("a,9,1,2,p / b,9,3,4,q", "t.data"), bag_column="1", label_column="5", exclude=["2"]

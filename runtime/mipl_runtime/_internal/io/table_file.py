@@ -249,12 +249,18 @@ def _numbers(name: str, texts: "pandas.Series[str]", decimal: str) -> "pandas.Se
     return numbers
 
 
+def _split_vector(cell: str) -> list[str]:
+    """Where semicolons or spaces part the numbers, a comma is a decimal one."""
+    parted = cell.replace(",", "." if re.search(r";|\d\s+[-\d]", cell) else " ")
+    return parted.replace(";", " ").strip("[] ").split()
+
+
 def _vectors(name: str, cells: "pandas.Series[Any]") -> tuple[Floats, Indices]:
     """The instances of a column whose cells each hold one, or in Parquet a list of them."""
     bags: list[Floats] = []
     for number, cell in cells.items():
         try:
-            values = re.split(r"[,;\s]+", cell.strip("[] ")) if isinstance(cell, str) else list(cell)
+            values = _split_vector(cell) if isinstance(cell, str) else list(cell)
             bags.append(np.array(values, np.float32, ndmin=2))
         except (ValueError, TypeError):
             raise InputError(f"row {number}, column {name!r}: is not a list of numbers") from None

@@ -31,7 +31,7 @@ _EITHER = re.compile(r"[\s_](?:or|and/or|oder|ou|vs\.?|versus)[\s_]")
 _BETWEEN = r"\s*(?:[-\u2013/\\+&:,;>]+|\b(?:and|to)\b)\s*|(?<=\d) (?=\d)"
 _JOINS = {r"\s*/\s*": any, _BETWEEN: all, r"[\s_.]": all}  # each with how many of the parts must be classes
 _MARKED = re.compile(r"[~(*]*(.+?)(?:[*)]+|\s*\(.*\))?")  # such as ~a, (a), a* and a (80%)
-_DEBRIS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f]|</?[a-z]+>|&nbsp;?|[{}]|Ã[\x80-\xbf]")
+_DEBRIS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f]|</?[a-z]+>|&nbsp;?|[{}\ufffd]|Ã[\x80-\xbf]")
 _DEGREE = re.compile(r"\b(mild|moderate|severe|low|high|weak|strong)")
 _RESPELLINGS = [
     (re.compile(pattern), usual)

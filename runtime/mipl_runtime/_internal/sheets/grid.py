@@ -22,6 +22,13 @@ LEADING_ROWS = 100  # the header is among these
 NO_RESULT = "#FORMULA!"  # stands for a formula that a program wrote without its result
 
 _ENCODINGS = ("utf_8", "utf_16", "cp1252")  # by preference. Allowed more, short sheets are taken for others.
+# Nearly any bytes pass for Windows-1252. Other encodings then show as words with no plain letter, as long runs of
+# accents, as signs before letters, or by the first bytes of Japanese kana.
+_NOT_WESTERN = re.compile(
+    r"{0}(?<![A-Za-z].)(?<!{0}.){0}+(?![A-Za-z])|{0}{{4}}|[£-¨¬¯³¹¼¾][A-Za-z]|[\u201a\u0192]".format(
+        r"[^\0-\x7f\xa0]"
+    )
+)
 _SAMPLE_LETTERS = 1 << 14
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*')  # Excel's
 _KEPT_AS_TEXT = re.compile(r'=".*"')  # how exports stop Excel from taking 007 for 7
@@ -100,7 +107,7 @@ def read_grid(path: Path, *, only_top: bool = False) -> tuple[str, Grid]:
 def as_text(cell: Any) -> str:
     """A Parquet file's cell may also be bytes, a number or a list."""
     if cell is None or isinstance(cell, str | bytes):
-        text = clean(cell.decode(errors="replace") if isinstance(cell, bytes) else cell or "")
+        text = clean(cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell or "")
         return text[2:-1] if _KEPT_AS_TEXT.fullmatch(text) else text
     return str(list(map(str, cell))) if hasattr(cell, "__len__") else "" if cell != cell else str(cell)
 
@@ -117,8 +124,9 @@ def read_text(path: Path) -> TextFile:
         file.seek(0)
         matches = from_bytes(content := file.read(), cp_isolation=list(_ENCODINGS), threshold=math.inf)
         possible = {name for match in matches for name in match.could_be_from_charset}
-        if not (encoding := next((name for name in _ENCODINGS if name in possible), None)):
-            raise InputError("is not UTF-8, UTF-16 or Windows-1252 text: save it as CSV UTF-8")
+        encoding = next((name for name in _ENCODINGS if name in possible), None)
+        if not encoding or (encoding == "cp1252" and _NOT_WESTERN.search(content.decode(encoding))):
+            raise InputError("is not UTF-8, UTF-16 or Western European text: save it as CSV UTF-8")
         text = TextFile(content, encoding.replace("_8", "_8_sig"), ",")
         lines = [line for line in text.open().read(_SAMPLE_LETTERS).splitlines() if line.strip()]
         if not lines or "\0" in lines[0]:

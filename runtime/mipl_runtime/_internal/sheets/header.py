@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -30,6 +30,9 @@ PATIENT = re.compile(
     rf"{_PERSON}s?{_NUMBERING}?(\((anon|pseudo|code|id).*\))?|.*(patient|subject|participant|donor)('s)?{_NUMBERING}"
     rf"|(.*{_PERSON})?submitterid|mrn|pid|pat|pseudonym|(pat|pt|subj){_NUMBERING}"
 )
+NUMBERED = re.compile(  # as it is written, such as "Biopsy no" or BlockID
+    r"(?i:(?!.*(class|label|grade|diagnos|fold|split)).+[\s_-](id|no|nr|num|number|ref|#)\.?)|.+[a-z](ID|No)"
+)
 STUDY = re.compile(r"study(no|nr|num|number|#)")  # a patient's, unless a column has the patients
 GROUP = re.compile(rf"group(id)?|{STUDY.pattern}|{PATIENT.pattern}")
 SITE = re.compile("(site|centre|center|hospital)(id|name)?")
@@ -42,6 +45,14 @@ UNNAMED = re.compile(r"(?:(.*) )?\(column \d+\)")  # ours, for a column with no 
 def is_called(column: str, *patterns: re.Pattern[str]) -> bool:
     name = _PUNCTUATION.sub("", plain(column))
     return any(pattern.fullmatch(name) for pattern in patterns)
+
+
+def only_one(found: Sequence[str], role: str, remedy: str = "") -> str | None:
+    """Two candidates for a role are never chosen between."""
+    if found[1:]:
+        remedy = remedy or f"name one with --{role}-column"
+        raise InputError(f"columns {found[0]!r} and {found[1]!r} could both give the {role}: {remedy}")
+    return found[0] if found else None
 
 
 def gives_labels(column: str) -> bool:

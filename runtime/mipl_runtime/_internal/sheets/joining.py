@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from mipl_runtime._internal.bags import SheetSchema, fold, plain
 from mipl_runtime._internal.base import InputError, naming
 from mipl_runtime._internal.sheets import header
-from mipl_runtime._internal.sheets.header import GROUP, ID, SIDE, TextTable, gives_labels, is_called
+from mipl_runtime._internal.sheets.header import GROUP, ID, SIDE, TextTable, gives_labels, is_called, only_one
 from mipl_runtime._internal.sheets.matching import Matcher
 from mipl_runtime._internal.sheets.names import find_column, name_key, require_column, warn_of
 
 _OF_SLIDES = re.compile("(slide|sample|image|scan|file|bag|task|wsi)(id|name|path|no|nr|num|number|#)?")
 _LIKE_ID = re.compile(r".*(id|name|no|nr|num|number|#|code)|.*(slide|sample|image|scan|file|bag|task|wsi).*")
+_OF_CASES = re.compile("biopsy|specimen|accession|block")
 _LONG_ID = re.compile(r"[/\\]|\.[0-9A-Fa-f]+-")  # has folders or a UUID that the bag's id may lack
 
 
@@ -110,28 +111,30 @@ def _find_id_column(table: TextTable, matcher: Matcher, given: SheetSchema) -> _
     if all(key.is_accident or not key.matched for key in keys):
         return None
     best = max(keys, key=lambda key: (key.matched, not key.is_accident, is_called(key.name, ID)))
-    numbers = set(map(str, range(2 * len(table.numbers) + 1)))  # which match numbered bags in any sheet
-    counts_rows = numbers >= set(map(fold, table.columns[best.name])) - {""} and not is_called(
-        best.name, _OF_SLIDES
-    )
-    for key in keys:
-        differs = any(one and one != other for one, other in zip(key.bags, best.bags, strict=True))
-        repeats = key.distinct < 0.9 * best.distinct and not is_called(key.name, ID)
-        is_far_behind = 2 * key.matched < best.matched or (best.overlap == 1 and not counts_rows)
-        is_close = best.is_accident or key.matched == best.matched or not (repeats or is_far_behind)
-        is_rival = differs and is_close
-        if counts_rows and is_called(key.name, _OF_SLIDES):  # even if its cells, such as S4, match no bag
-            pairs = zip(table.columns[best.name], table.columns[key.name], strict=True)
-            disagrees = any(
-                fold(own) not in re.findall(r"0*(\d+)", cell) for own, cell in pairs if own and cell
-            )
-            is_rival = differs or (disagrees and key.distinct >= 0.9 * best.distinct)
-        if is_rival:
-            raise InputError(
-                f"{table.name}: columns {best.name!r} and {key.name!r} could both give the ids: "
-                "name one with --id-column"
-            )
+    rivals = [key.name for key in keys if _is_rival(table, key, best)]
+    with naming(table.name):
+        only_one([best.name, *rivals], "ids", "name one with --id-column")
     return best
+
+
+def _is_rival(table: TextTable, key: _IdColumn, best: _IdColumn) -> bool:
+    """A running number matches numbered bags in any sheet, so its lead counts only against names that are no ids'."""
+    cells = table.columns[best.name]
+    is_counter = set(map(fold, cells)) <= {"", *map(str, range(2 * len(cells) + 1))}
+    is_counter = is_counter and not is_called(best.name, _OF_SLIDES)
+    differs = any(one and one != other for one, other in zip(key.bags, best.bags, strict=True))
+    repeats = key.distinct < 0.9 * best.distinct and not is_called(key.name, ID)
+    if is_counter and is_called(key.name, _OF_SLIDES):  # even if its cells, such as S4, match no bag
+        pairs = (
+            (own, cell) for own, cell in zip(cells, table.columns[key.name], strict=True) if own and cell
+        )
+        disagrees = any(fold(own) not in re.findall(r"0*(\d+)", cell) for own, cell in pairs)
+        return differs or (disagrees and not repeats)
+    is_numbering = is_called(key.name, GROUP, _OF_CASES) or header.NUMBERED.fullmatch(key.name)
+    if is_counter and is_numbering and key.matched > max(2, best.matched / 10):
+        return differs  # its cases may have a row for each reading
+    is_far_behind = 2 * key.matched < best.matched or (best.overlap == 1 and not is_counter)
+    return differs and (best.is_accident or key.matched == best.matched or not (repeats or is_far_behind))
 
 
 def _why_no_ids(table: TextTable, example: str, given: str | None) -> str:

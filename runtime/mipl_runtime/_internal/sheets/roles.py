@@ -12,7 +12,7 @@ from typing import Any
 from mipl_runtime._internal.bags import SheetSchema, fold, plain, quoted
 from mipl_runtime._internal.base import InputError
 from mipl_runtime._internal.sheets import header
-from mipl_runtime._internal.sheets.header import is_called
+from mipl_runtime._internal.sheets.header import is_called, only_one
 from mipl_runtime._internal.sheets.joining import SheetRows
 from mipl_runtime._internal.sheets.names import name_key
 
@@ -25,9 +25,6 @@ FLAGS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)  # by folded cell
 _GROUPS_OR_CLASSES = ("case", "animal", "person", "mouse", "rat")
 _COUNT = re.compile(r"\d*\.?\d+")
 _CODE = re.compile(r"[^\W\d]+[\s_-]?\d[\w./-]*")  # such as P-012
-_NUMBERED = re.compile(
-    r"(?i:(?!.*(class|label|grade|diagnos|fold|split)).+[\s_-](id|no|nr|num|number|ref|#)\.?)|.+[a-z](ID|No)"
-)
 
 Columns = Mapping[str, Sequence[str]]
 
@@ -45,11 +42,11 @@ def resolve(rows: SheetRows, given: SheetSchema, classes: Collection[str]) -> Sh
     label = [name for name in free if plain(name) == "label"]
     if not labels and (given.truth or called(header.TRUTH) != label):
         labels = label
-    truth = given.truth or _only(called(header.TRUTH), "truth")
+    truth = given.truth or only_one(called(header.TRUTH), "truth")
     if labels[1:] and _are_flags(rows.columns, labels, truth, classes):
         labels, flags = [], labels
     elif not labels:
-        lone = truth if label else _only(called(header.LONE_LABEL), "label")
+        lone = truth if label else only_one(called(header.LONE_LABEL), "label")
         taken = called(header.ID, *header.ROLE_NAMES.values())
         taken = [name for name in taken if fold(name) not in (*classes, *_GROUPS_OR_CLASSES)]
         others = [name for name in free if name not in (*taken, lone)]
@@ -65,7 +62,7 @@ def resolve(rows: SheetRows, given: SheetSchema, classes: Collection[str]) -> Sh
         found["reader"] = _check_readers(rows, schema, found["reader"], are_chosen=bool(given.labels))
     if not given.group:
         found["group"] = _check_groups(rows, schema, found["group"])
-    roles: dict[str, Any] = {role: getattr(schema, role) or _only(found[role], role) for role in found}
+    roles: dict[str, Any] = {role: getattr(schema, role) or only_one(found[role], role) for role in found}
     used = {*labels, *flags, *roles.values()}
     return replace(schema, unused=tuple(name for name in free if name not in used), **roles)
 
@@ -75,14 +72,6 @@ def column_readers(schema: SheetSchema) -> list[str]:
     if len(schema.labels) == 1:
         return [name for name in schema.labels if is_called(name, header.ONE_READER)]
     return [name for name in schema.labels if not is_called(name, header.LIST_ITEM)]
-
-
-def _only(found: Sequence[str], role: str) -> str | None:
-    if found[1:]:
-        raise InputError(
-            f"columns {found[0]!r} and {found[1]!r} could both give the {role}: name one with --{role}-column"
-        )
-    return found[0] if found else None
 
 
 def _check_labels(columns: Columns, found: list[str]) -> list[str]:
@@ -146,7 +135,7 @@ def _may_be_patients(rows: SheetRows, column: str, *, is_rival: bool) -> bool:
     """Such as `Biopsy no`, with many values that bags share. Codes under any name are enough to doubt a `Group`."""
     pairs = {(bag, name_key(cell)) for bag, cell in zip(rows.bags, rows.columns[column], strict=True) if cell}
     distinct, count = {code for _, code in pairs}, len(set(rows.bags))
-    is_named = _NUMBERED.fullmatch(column) or (is_rival and all(map(_CODE.fullmatch, distinct)))
+    is_named = header.NUMBERED.fullmatch(column) or (is_rival and all(map(_CODE.fullmatch, distinct)))
     is_shared = max(min(count / 4, 8), 2) < len(distinct) < len(pairs)
     has_role = is_called(column, header.ID) or header.describes_bag(column)
     return bool(is_named) and is_shared and 0.9 * count < len(pairs) < 1.1 * count and not has_role
@@ -175,7 +164,8 @@ def _find_flags(columns: Columns, others: list[str], truth: str | None, known: C
     if not are_flags or not binary[1:]:
         return []
     users = Counter(word for name in binary for word in set(words[name]))
-    if odd := [name for name in binary if all(users[word] == 1 for word in words[name])]:
+    always = [name for name in binary if columns[name][5:] and all(map(FLAGS.get, map(fold, columns[name])))]
+    if odd := [name for name in binary if name in always or all(users[word] == 1 for word in words[name])]:
         raise InputError(
             f"column {odd[0]!r} may be a class, but is not ticked like the rest of {quoted(binary)}: "
             "list the classes in a --class-map"

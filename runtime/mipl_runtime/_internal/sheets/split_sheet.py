@@ -6,11 +6,11 @@ from itertools import compress
 from pathlib import Path
 
 from mipl_runtime._internal.bags import Bags, fold, plain
-from mipl_runtime._internal.base import InputError
+from mipl_runtime._internal.base import InputError, naming
 from mipl_runtime._internal.sheets import header
 from mipl_runtime._internal.sheets.ambiguous_names import looks_blank
 from mipl_runtime._internal.sheets.grid import read_grid
-from mipl_runtime._internal.sheets.header import SIDE, TextTable, gives_labels, read_table
+from mipl_runtime._internal.sheets.header import SIDE, TextTable, gives_labels, only_one, read_table
 from mipl_runtime._internal.sheets.labelling import Sheet
 from mipl_runtime._internal.sheets.matching import Matcher
 from mipl_runtime._internal.sheets.roles import FLAGS
@@ -68,11 +68,8 @@ def read_split_sheet(path: Path, matcher: Matcher, *, with_labels: bool, is_test
     said = {name: set(map(side_named, set(cells))) - {None} for name, cells in columns.items()}
     holders = [name for name in columns if said[name] > {"train"}]  # alone, that word may be a class
     holders = holders or [name for name in columns if plain(name) in _SIDE_COLUMNS and not is_test]
-    if holders[1:]:
-        raise InputError(
-            f"{path}: columns {holders[0]!r} and {holders[1]!r} could both give the split: give the file to "
-            "--labels instead, and name one with --split-column"
-        )
+    with naming(path):
+        only_one(holders, "split", "give the file to --labels instead, and name one with --split-column")
     if not (holders or sides[1:] or is_test) and "train" in map(side_named, [path.stem, *columns]):
         raise InputError(f"{path}: lists only training bags: list the test bags, and give those to --test")
 
