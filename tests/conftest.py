@@ -17,7 +17,7 @@ os.environ.setdefault("MPLCONFIGDIR", str(_CACHE / "matplotlib"))
 os.environ.setdefault("HF_HOME", str(_CACHE / "huggingface"))
 
 # The workers take the files in order, so the longest must not come last.
-_LONGEST = ("test_tutorial.py", "test_ray.py", "test_library.py")
+_LONGEST = ("test_tutorial.py", "test_ray.py", "test_library.py", "test_ranks.py")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

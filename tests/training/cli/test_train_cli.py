@@ -125,6 +125,7 @@ def test_ctrl_c_then_resume_gives_the_unbroken_model(command, monkeypatch):
     assert same_weights(load_checkpoint("model.pt").model, load_checkpoint("unbroken/model.pt").model)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes(command):
     program = (
         "from mipl_training._internal.runs import run; run._SAVE_SECONDS = 0; "

@@ -49,6 +49,7 @@ def two_ranks(tmp_path_factory):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_two_gloo_ranks_give_the_gradients_of_one_process(two_ranks, case):
     alone = first_steps(case, CPU)
@@ -64,6 +65,7 @@ def test_two_gloo_ranks_give_the_gradients_of_one_process(two_ranks, case):
             torch.testing.assert_close(found[name], alone[name], rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_ranks_draw_their_own_dropout_keep_one_model_and_resume_exactly(two_ranks):
     first, second = two_ranks
     assert not torch.equal(first["dropped"], second["dropped"])
@@ -71,10 +73,12 @@ def test_ranks_draw_their_own_dropout_keep_one_model_and_resume_exactly(two_rank
         torch.testing.assert_close(weights, first["whole"], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_no_gloo_thread_outlives_python(two_ranks):
     assert not any("gloo" in rank["threads"] for rank in two_ranks)
 
 
+@pytest.mark.slow
 def test_ranks_that_disagree_all_refuse(two_ranks):
     assert all(rank["mismatch"].startswith("rank 1 has other settings") for rank in two_ranks)
 
@@ -120,6 +124,7 @@ def test_a_failure_is_one_line_and_waits_for_no_other_rank(monkeypatch, device, 
     assert group.destroy_process_group.called == torn_down
 
 
+@pytest.mark.slow
 def test_mipl_train_under_torchrun_writes_one_run(tmp_path):
     make_bags(200).save(tmp_path / "mine.npz")
     program = f"from {COMMANDS['mipl-train']} import main; main()"
