@@ -99,6 +99,14 @@ def test_a_training_bag_is_refused_in_test_under_another_id_and_in_another_order
         divide(str(tmp_path / "train.npz"), ReadOptions(), test=tmp_path / "test.npz", **options)
 
 
+@pytest.mark.parametrize("spelling", ["p12", "P-12", "P 12"])
+def test_a_training_patient_is_refused_in_test_in_another_spelling(spelling):
+    training, test = with_copies([0, 1], np.array(["P12", "P13"])), with_copies([2], np.array([spelling]))
+    with pytest.raises(InputError, match=f"group {spelling!r} is also among the training bags"):
+        check_split(training, test)
+    check_split(training.select([1]), test)
+
+
 def test_one_rounded_copy_of_a_feature_file_is_refused_in_test(tmp_path):
     slides = [np.random.default_rng(size).normal(size=(size, 256)) for size in range(3, 9)]
     for number, slide in enumerate([*slides, slides[2].astype(np.float16)]):

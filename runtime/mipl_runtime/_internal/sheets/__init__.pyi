@@ -14,7 +14,7 @@ from .header import (
 from .joining import SheetRows
 from .labelling import Entry, Sheet, label_bags
 from .matching import Matcher
-from .names import find_column, require_column, usual_spellings, warn_of
+from .names import find_column, name_key, require_column, usual_spellings, warn_of
 from .options import WORKBOOKS, PublishedSplit, ReadOptions, file_and_worksheet
 from .roles import FLAGS
 from .sheet import interpret, read_sheet
@@ -45,6 +45,7 @@ __all__ = [
     "is_called",
     "label_bags",
     "lacks_features",
+    "name_key",
     "parsing",
     "read_class_map",
     "read_sheet",

@@ -9,6 +9,7 @@ from mipl_runtime._internal.bags import Bags, by_slide
 from mipl_runtime._internal.base import Indices, InputError, counted
 from mipl_runtime._internal.diagnostics import TrainingFingerprints, find_copies, fingerprint_bags
 from mipl_runtime._internal.scores import describe_split
+from mipl_runtime._internal.sheets import name_key
 
 
 def split_units(bags: Bags) -> Indices:
@@ -58,15 +59,13 @@ def draw_split(bags: Bags, share: float, seed: int, *, lenient: bool = False) ->
 
 def check_split(training: Bags, test: Bags) -> None:
     """Refuse test bags that share a group with training bags, or that are training bags under any id."""
-    if (
-        training.groups is not None
-        and test.groups is not None
-        and (shared := np.intersect1d(training.groups, test.groups)).size
-    ):
-        raise InputError(
-            f"group {str(shared[0])!r} is also among the training bags, which would flatter the scores: "
-            "put all of its bags on one side"
-        )
+    if training.groups is not None and test.groups is not None:
+        known = set(map(name_key, np.unique(training.groups).tolist()))  # two files may spell a patient apart
+        if shared := [group for group in np.unique(test.groups).tolist() if name_key(group) in known]:
+            raise InputError(
+                f"group {shared[0]!r} is also among the training bags, which would flatter the scores: "
+                "put all of its bags on one side"
+            )
     sizes = np.intersect1d(_slide_sizes(training), _slide_sizes(test))
     (_, trained), (owners, tested) = (_slides_of_sizes(bags, sizes) for bags in (training, test))
     if len(tested) and (again := np.flatnonzero(TrainingFingerprints.of(training).find(tested))).size:
