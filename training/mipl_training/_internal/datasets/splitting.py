@@ -17,13 +17,14 @@ def split_units(bags: Bags) -> Indices:
     group = np.arange(len(bags)) if bags.groups is None else np.unique(bags.groups, return_inverse=True)[1]
     sizes, counts = np.unique(_slide_sizes(bags), return_counts=True)
     owners, slides = _slides_of_sizes(bags, sizes[counts > 1])
-    links = [group[owners[positions]] for positions in find_copies(slides)]
+    ones, copies = find_copies(slides)
+    links = group[owners[ones]], group[owners[copies]]
     if np.array_equal(*links):
         return group
 
     from scipy.sparse import coo_array, csgraph
 
-    graph = coo_array((np.ones(len(links[0])), links), shape=(group.max() + 1,) * 2)
+    graph = coo_array((np.ones(len(ones)), links), shape=(group.max() + 1,) * 2)
     units: Indices = csgraph.connected_components(graph, directed=False)[1].astype(np.int64)[group]
     return units
 
