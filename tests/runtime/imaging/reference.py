@@ -13,7 +13,7 @@ from skimage.transform import resize, resize_local_mean
 
 from mipl_runtime._internal.base import Indices, InputError
 from mipl_runtime._internal.imaging import Generator, KMeansSeg, Row, Sbn, Sift
-from mipl_runtime._internal.imaging.pixels import Bag, FloatArray, cell_centres, grid_centres
+from mipl_runtime._internal.imaging.pixels import Bag, FloatArray
 
 
 def reference_bag(pixels: NDArray[Any], settings: Generator) -> Bag:
@@ -157,3 +157,13 @@ def _cell_weights(size: int) -> FloatArray:
 def _unit(rows: FloatArray) -> FloatArray:
     length = np.linalg.norm(rows, axis=1, keepdims=True)
     return np.where(length > _SHORT, rows / np.maximum(length, _SHORT), 0)
+
+
+def grid_centres(columns: FloatArray, rows: FloatArray) -> FloatArray:
+    """Every (x, y), row by row."""
+    return np.stack(np.meshgrid(columns, rows), axis=-1).reshape(-1, 2)
+
+
+def cell_centres(count: int) -> FloatArray:
+    """Of `count` equal cells that fill a length of one."""
+    return (np.arange(count) + 0.5) / count

@@ -1,5 +1,6 @@
 """Errors, limits, array checks, files and terminal output: what every other folder needs."""
 
+from mipl_ext.errors import BagError, InputError, NotCoveredError, UnavailableError
 from mipl_runtime._internal.base.arrays import (
     Doubles,
     Floats,
@@ -30,17 +31,7 @@ from mipl_runtime._internal.base.driver import (
     leave_context,
     why_no_gpu,
 )
-from mipl_runtime._internal.base.errors import (
-    BagError,
-    InputError,
-    NotCoveredError,
-    UnavailableError,
-    first_line,
-    is_out_of_memory,
-    missing_extra,
-    naming,
-    needing,
-)
+from mipl_runtime._internal.base.errors import first_line, is_out_of_memory, missing_extra, naming, needing
 from mipl_runtime._internal.base.files import (
     StrPath,
     check_replaceable,

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mipl_runtime._internal.base.errors import BagError, InputError, first_line
+from mipl_ext.errors import BagError, InputError
+from mipl_runtime._internal.base.errors import first_line
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]

@@ -1,21 +1,9 @@
-"""The exceptions that bad input raises, and help in wording them."""
+"""Help in wording the exceptions of mipl_ext.errors, which bad input raises."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mipl_ext.errors import BagError, InputError, NotCoveredError, UnavailableError
-
-__all__ = [
-    "BagError",
-    "InputError",
-    "NotCoveredError",
-    "UnavailableError",
-    "first_line",
-    "is_out_of_memory",
-    "missing_extra",
-    "naming",
-    "needing",
-]
+from mipl_ext.errors import InputError, UnavailableError
 
 
 @contextmanager

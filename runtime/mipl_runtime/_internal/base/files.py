@@ -12,7 +12,8 @@ from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
-from mipl_runtime._internal.base.errors import InputError, first_line
+from mipl_ext.errors import InputError
+from mipl_runtime._internal.base.errors import first_line
 
 StrPath = str | os.PathLike[str]
 

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 
-from mipl_runtime._internal.base.errors import InputError
+from mipl_ext.errors import InputError
 
 MAX_WIDTH = 1 << 16
 MAX_BAG_SIZE = 1 << 24

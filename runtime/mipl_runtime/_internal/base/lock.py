@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from mipl_runtime._internal.base.errors import InputError
+from mipl_ext.errors import InputError
 from mipl_runtime._internal.base.files import make_folder
 
 # A file, since NFS does not carry a folder's own lock to other machines.

@@ -15,8 +15,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from mipl_ext.errors import InputError, UnavailableError
 from mipl_runtime._internal.base import driver
-from mipl_runtime._internal.base.errors import InputError, UnavailableError, first_line
+from mipl_runtime._internal.base.errors import first_line
 from mipl_runtime._internal.base.files import make_folder, write_file
 from mipl_runtime._internal.base.remedies import REPORT
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from mipl_runtime._internal.base import InputError, map_ahead, needing
 from mipl_runtime._internal.imaging.encoders import OpenEncoder
-from mipl_runtime._internal.imaging.pixels import Bag, FloatArray, cell_centres, grid_centres
+from mipl_runtime._internal.imaging.pixels import Bag, FloatArray
 from mipl_runtime._internal.imaging.settings import Timm
 
 
@@ -38,4 +38,5 @@ class PatchEncoder:
         patches = image.reshape(grid, size, grid, size, 3).swapaxes(1, 2).reshape(-1, size, size, 3)
         batches = (patches[start : start + step] for start in range(0, len(patches), step))
         instances = np.concatenate(list(map_ahead(self.encoder, batches, self.encoder.threads)))
-        return instances, grid_centres(cell_centres(grid), cell_centres(grid))
+        centres = (np.arange(grid) + 0.5) / grid
+        return instances, np.stack(np.meshgrid(centres, centres), axis=-1).reshape(-1, 2)

@@ -76,13 +76,3 @@ def _rgb(image: Image.Image) -> Pixels:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def grid_centres(columns: FloatArray, rows: FloatArray) -> FloatArray:
-    """Every (x, y), row by row."""
-    return np.stack(np.meshgrid(columns, rows), axis=-1).reshape(-1, 2)
-
-
-def cell_centres(count: int) -> FloatArray:
-    """Of `count` equal cells that fill a length of one."""
-    return (np.arange(count) + 0.5) / count
