@@ -11,7 +11,7 @@ from mipl_runtime import Bags, InputError
 from mipl_runtime._internal.scores import fit_temperature
 from mipl_training._internal.fitting.instance_samples import InstanceSamples, sample_sizes
 from mipl_training._internal.methods import resolve_settings
-from mipl_training._internal.methods.calibration import validate
+from mipl_training._internal.methods.calibration import suspect_share, validate
 from mipl_training._internal.methods.normalisation import BatchNormalisation
 from mipl_training._internal.methods.probe import main_deviation, measure_extent, telling_instances
 from mipl_training._internal.methods.views import shift_bags
@@ -33,7 +33,7 @@ def slides(lesions, size, seed, width=24):
 
 def test_two_instances_in_five_hundred_are_found():
     lesions = np.tile([0, 2], 40)
-    model = train(slides(lesions, 500, 0), epochs=30, **NARROW)
+    model = train(slides(lesions, 500, 0), **NARROW)
     assert accuracy(model, slides(lesions, 500, 1)) > 0.9
     assert not model.model.learned_nothing
 
@@ -137,7 +137,23 @@ def test_wrong_labels_do_not_raise_the_temperature():
     labels[:600] = random.integers(4, size=600)
     support = np.where(np.eye(4)[labels], 0, -np.inf)
     assert fit_temperature(logits, support) > 1.2
-    assert fit_temperature(logits, support, wrong_labels=True) == pytest.approx(1, abs=0.1)
+    assert fit_temperature(logits, support, suspect=0.15) == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("wrong", [0, 24])
+def test_an_easy_task_gets_sure_answers_however_many_labels_are_wrong(wrong):
+    lesions = np.tile([0, 8], 90)
+    bags, test = slides(lesions, 30, 0), slides(lesions, 30, 1)
+    flipped = np.random.default_rng(0).permutation(len(bags))[:, None] < wrong
+    model = train(replace(bags, candidates=bags.candidates ^ flipped), **NARROW)
+    probabilities = model.predict(test.instances, test.offsets).probabilities
+    assert probabilities[np.arange(len(test)), test.labels].mean() > 0.93
+
+
+def test_the_suspect_share_follows_the_labels_that_training_contradicts():
+    logits = np.tile([1.0, 0, 0], (100, 1))
+    shares = [suspect_share(logits, np.arange(100)[:, None] >= [count, 0, 0]) for count in (0, 4, 50)]
+    assert shares == pytest.approx([0, 0.06, 0.15])
 
 
 def test_guesses_are_seldom_taken_for_learning_and_learning_is_seldom_missed():

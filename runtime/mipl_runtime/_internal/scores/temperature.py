@@ -11,38 +11,37 @@ STRAY = 0.002  # the share of bags presumed to defy any model, so that no single
 
 _LOG_TEMPERATURES = np.linspace(-math.log(8), math.log(8), 201)
 _LOG_TEMPERATURE_PRIOR = 0.7  # its standard deviation, which matters only when few bags are wrong
-# Where labels may be wrong: the share that are random, the share that name a runner-up, and how likely that is.
-_WRONG_LABELS = (
-    (STRAY, 0.0, 0.4),
-    (0.05, 0.0, 0.1),
-    (0.15, 0.0, 0.1),
-    (STRAY, 0.05, 0.15),
-    (STRAY, 0.12, 0.25),
-)
+# How likely it is beforehand that suspect labels are right after all, are random, or name a runner-up.
+_RIGHT, _RANDOM, _RUNNER_UP = 0.1, 0.35, 0.55
 _COARSE = 10  # steps of the grid between the points of the first search
+_AVERAGED = 4  # steps of the grid between the points of a mean
 _SMALLEST = 1e-30
 
 
 def fit_temperature(
-    logits: NDArray[np.floating], support: NDArray[np.floating], *, wrong_labels: bool = False
+    logits: NDArray[np.floating], support: NDArray[np.floating], *, suspect: float = 0.0
 ) -> float:
     """The most probable divisor of the logits [B, k], from 1/8 to 8.
 
     `support` [B, k] is the log likelihood of what is known of each bag's label, for each class that it may be.
-    With `wrong_labels`, an unknown share of the labels is random, or names a class like the right one. A model
-    is not blamed for errors that fall on its sure bags as often as on the others.
+    The share `suspect` of the labels may be random, or name a class like the right one. A model is then not
+    blamed for errors that fall on its sure bags as often as on the others.
     """
     # Classes run down the first axis, along which NumPy sums a few long rows many times faster.
     centred = np.ascontiguousarray((logits - logits.max(axis=1, keepdims=True)).T, np.float32)
     # The softmax drops a factor that no temperature changes.
     shares = np.ascontiguousarray(softmax(support).T, np.float32)
     cases: list[tuple[float, Doubles | float, float]] = [(1 - STRAY, STRAY / len(centred), 0.0)]
-    if wrong_labels:
+    if suspect:
         is_best = np.arange(len(centred)) == logits.argmax(axis=1)[:, None]
         by_runner_up = (softmax(np.where(is_best, -np.inf, logits)) * shares.T).sum(axis=1)
         cases = [
-            (1 - random - near, random / len(centred) + near * by_runner_up, math.log(prior))
-            for random, near, prior in _WRONG_LABELS
+            (
+                1 - STRAY - random - near,
+                (STRAY + random) / len(centred) + near * by_runner_up,
+                math.log(prior),
+            )
+            for random, near, prior in ((0, 0, _RIGHT), (suspect, 0, _RANDOM), (0, suspect, _RUNNER_UP))
         ]
 
     def log_probability(point: int) -> float:
@@ -55,6 +54,9 @@ def fit_temperature(
         return float(likelihood) - (log_temperature / _LOG_TEMPERATURE_PRIOR) ** 2 / 2
 
     points = range(len(_LOG_TEMPERATURES))
+    if suspect:  # a sure model with wrong labels, and an unsure one with right labels, make two peaks
+        weights = softmax(np.array([[log_probability(point) for point in points[::_AVERAGED]]]))[0]
+        return math.exp(weights @ _LOG_TEMPERATURES[::_AVERAGED])
     near = max(points[::_COARSE], key=log_probability)
     best = max(points[max(near - _COARSE + 1, 0) : near + _COARSE], key=log_probability)
     return math.exp(_LOG_TEMPERATURES[best])

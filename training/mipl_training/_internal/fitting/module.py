@@ -20,12 +20,16 @@ _SETTINGS = (
     "attention_width",
     "heads",
     "standardize",
+    "standardize_logits",
+    "annealing",
     "dropout",
     "min_temperature",
     "entropy_weight",
     "reconstruction_weight",
     "fairness_weight",
 )
+# Logits that were standardised throughout would keep a middle grade from winning.
+_DEFAULTS = {"dropout": 0.4, "fairness_weight": 1.0, "standardize_logits": "early"}
 # The user's loop has its own batches and optimiser, so these two are only what a checkpoint records.
 _RECORDED = {"batch_size": 1, "learning_rate": 3e-3}
 
@@ -65,7 +69,7 @@ class MiplModule(nn.Module):
             )
         if foreign := [name for name in settings or () if name not in _SETTINGS]:
             raise InputError(f"MiplModule has no setting {foreign[0]!r}, only {', '.join(_SETTINGS)}")
-        values = _RECORDED | {"dropout": 0.4, "fairness_weight": 1.0} | dict(settings or {})
+        values = _RECORDED | _DEFAULTS | dict(settings or {})
         chosen = PromiplSettings(method="promipl", encoder="features", epochs=epochs, **values)  # type: ignore[arg-type]
         self.encoder = nn.Identity() if encoder is None else encoder
         self._promipl = Promipl(chosen.architecture(width, class_count), chosen)
@@ -83,8 +87,8 @@ class MiplModule(nn.Module):
         self._promipl.encoder.scaling.fit(rows.numpy(), per_feature=True)
 
     def forward(self, instances: Any, offsets: ArrayLike | Tensor) -> MiplOutput:
-        """Bag i is rows offsets[i] to offsets[i + 1]. In training mode z is drawn, and the logits are
-        standardised over the call's bags."""
+        """Bag i is rows offsets[i] to offsets[i + 1]. In training mode z is drawn, and for the first
+        30% of the epochs the logits are standardised over the call's bags."""
         features = self.encoder(instances)
         self._check_features(features)
         bounds = torch.as_tensor(offsets).cpu()

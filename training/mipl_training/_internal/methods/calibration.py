@@ -6,13 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mipl_runtime._internal.bags import Bags
-from mipl_runtime._internal.base import Doubles, Indices
+from mipl_runtime._internal.base import Doubles, Indices, Mask
 from mipl_runtime._internal.scores import softmax
 from mipl_training._internal.datasets import draw_split
 
 _GAIN = 0.5  # in the logits' scale, for each share of the bags that only the second cycle learns from
 _SMALL_SET = 1000  # bags; a larger set has less to gain from more
 _SHARE_ROUNDS = 30
+_WRONG_PER_CONTRADICTED = 1.5  # since a network learns about a third of the wrong labels by heart
+_MOST_WRONG = 0.15
 _ERRORS = np.linspace(0.005, 0.995, 100)
 _ERROR_QUANTILE = 0.9  # of its posterior, so that a classifier must earn its weight against the readers
 LEAST_ERROR = 0.1  # new bags are seldom as like the training bags as the validation bags are
@@ -50,6 +52,13 @@ def second_cycle_gain(withheld: float, bag_count: int) -> float:
     """The temperature is fitted to the first cycle's model, which the validation bags then improve. This is
     a rule of thumb for how much surer that makes it."""
     return 1 + _GAIN * withheld * min(1, _SMALL_SET / bag_count)
+
+
+def suspect_share(logits: NDArray[np.floating], candidates: Mask) -> float:
+    """The share of the labels that may be wrong, from bags that the model learned from. A few dozen validation
+    bags cannot tell it. A label that is still contradicted after training on it is likelier wrong than hard."""
+    contradicted = ~candidates[np.arange(len(logits)), logits.argmax(axis=1)]
+    return min(_WRONG_PER_CONTRADICTED * float(contradicted.mean()), _MOST_WRONG)
 
 
 def validate(

@@ -17,6 +17,7 @@ from mipl_training._internal.methods.calibration import (
     Validation,
     draw_validation_bags,
     second_cycle_gain,
+    suspect_share,
     validate,
 )
 from mipl_training._internal.methods.candidate_model import FEW_CLASSES, CandidateModel
@@ -35,10 +36,9 @@ _MIN_VARIANCE = 1e-6
 _FULL_EPOCHS = 100
 _WARM_UP = 0.3  # the share of the epochs before the logits' scale and bias, and p(s | z, y), are learned
 _WEIGHTING_RAMP = 0.3  # of the epochs, after the warm-up
-_NOISY_TEMPERATURE = (
-    0.5  # expected of a network that learned on noisy features, and is too unsure of clean ones
-)
+_NOISY_TEMPERATURE = 0.5  # a network that learned on noisy features is too unsure of clean ones
 _SPREAD_BAGS = 128
+_SUSPECT_BAGS = 512
 _FIRST_CYCLE = 0.7  # of the epochs
 _REHEAT = 0.5  # of the learning rate, at the start of the second cycle
 
@@ -262,9 +262,13 @@ class Promipl(AttentionModel):
         support = self.support(bags).cpu().numpy()
         own, others = support[is_validation], support[~is_validation]
         usual = _NOISY_TEMPERATURE if self.settings.feature_noise else 1.0
-        temperature = usual * fit_temperature(
-            logits / usual, own, wrong_labels=self.settings.wrong_labels > 0
-        )
+        suspect = 0.0
+        if self.settings.wrong_labels:
+            learners = np.flatnonzero(~is_validation)
+            learned = bags.select(learners[:: math.ceil(len(learners) / _SUSPECT_BAGS)])
+            assert learned.candidates is not None
+            suspect = suspect_share(self._logits(learned).cpu().numpy(), learned.candidates)
+        temperature = usual * fit_temperature(logits / usual, own, suspect=suspect)
         self.validated = torch.tensor(validate(logits / temperature, own, others), device=self.device)
         gain = second_cycle_gain(self.settings.withheld, len(bags))
         self.calibrated_scale.copy_(gain * self.output.scale() / temperature * self._unscaled_spread(bags))

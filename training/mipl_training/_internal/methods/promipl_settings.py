@@ -194,7 +194,7 @@ class PromiplSettings(AttentionSettings):
         ):  # too few for free scores to find their way
             return cls._standardised_defaults(data)
         if ambiguous and extent == "patchy" and data.has_few_bags:
-            return cls._standardised_defaults(data) | {"standardize_logits": "early"}
+            return cls._standardised_defaults(data) | {"standardize_logits": "early", "weight_decay": 2.0}
         values: SettingValues = {
             "standardize": False,
             "annealing": False,
@@ -212,8 +212,10 @@ class PromiplSettings(AttentionSettings):
             kept_share = math.sqrt(_SAMPLE_BASE / mean_size)
             values |= {"kept_instances": 8, "instance_dropout": min(round(1 - kept_share, 3), 0.999)}
         if data.has_few_bags:
-            noise = {"feature_noise": 0.33} if is_small else {"feature_noise": 0.15, "bag_noise": 0.5}
-            return values | noise | {"epochs": 50, "learning_rate": 3e-3, "dropout": 0.25}
+            values |= {"epochs": 100 if extent in ("focal", "patchy") else 50, "learning_rate": 3e-3}
+            if is_small:
+                return values | {"feature_noise": 0.33, "weight_decay": 1.0, "dropout": 0.4}
+            return values | {"feature_noise": 0.15, "bag_noise": 0.5, "dropout": 0.25}
         if ambiguous and extent != "wide":
             values["standardize_logits"] = "always"
         dropout = 0.1 if data.bag_count >= _AMPLE_BAGS_PER_FEATURE * data.width else 0.3

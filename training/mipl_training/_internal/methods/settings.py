@@ -208,7 +208,7 @@ Readers = Annotated[
 ]
 WeightDecay = Annotated[
     float,
-    "How strongly the weight matrices are pulled towards zero. Default: 0.3 or 1 for promipl.",
+    "How strongly the weight matrices are pulled towards zero. Default: 0.3 to 2 for promipl.",
     NOT_NEGATIVE,
 ]
 
