@@ -53,6 +53,24 @@ def test_it_learns_with_the_users_encoder(loop):
     assert_allclose(np.add.reduceat(output.attention.detach().numpy(), TEST.offsets[:-1]), 1, rtol=1e-5)
 
 
+def test_a_middle_grade_can_win():
+    """Three grades lie along one feature, and the middle one is the commonest."""
+    torch.manual_seed(0)
+    grades = torch.tensor([0, 1, 1, 1, 1, 2]).repeat(16)
+    instances, offsets = grades[:, None] - 1 + 0.15 * torch.randn(96, 1), torch.arange(97)
+    model = MiplModule(1, 3, epochs=60, settings=SMALL)
+    optimiser = torch.optim.AdamW(model.parameters(), 0.01)
+    for epoch in range(60):
+        model.start_epoch(epoch)
+        optimiser.zero_grad()
+        model.loss(model(instances, offsets), torch.eye(3)[grades]).backward()
+        optimiser.step()
+    alone = grades == 1  # nor does a call's mix of classes matter, as it would to live statistics
+    for training in (False, True):
+        logits = model.train(training)(instances[alone], offsets[: alone.sum() + 1]).logits
+        assert (logits.argmax(dim=1) == 1).float().mean() > 0.9
+
+
 def test_what_follows_the_encoder_exports_with_the_same_answers(command):
     torch.manual_seed(0)
     model = MiplModule(6, 4, epochs=12, settings=SMALL | {"heads": "class", "layers": 2})

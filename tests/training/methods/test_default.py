@@ -43,6 +43,17 @@ def test_middle_grades_are_told_by_their_share():
     assert accuracy(train(slides(lesions, 60, 0), epochs=25, **NARROW), slides(lesions, 60, 1)) > 0.9
 
 
+@pytest.mark.parametrize("size", [8, 40])
+def test_the_noise_does_not_hide_a_class_that_every_instance_tells_faintly(size):
+    def faint(seed):
+        bags = slides(np.tile([0, 1], 80), size, seed)
+        instances = np.random.default_rng(seed).standard_normal(bags.instances.shape, np.float32)
+        instances[:, 0] += np.repeat(bags.labels, size) * 4 / np.sqrt(size)  # the best accuracy is 0.977
+        return replace(bags, instances=instances)
+
+    assert accuracy(train(faint(0), **NARROW), faint(1)) > 0.9
+
+
 @pytest.mark.parametrize("width", [24, 1100])  # more features than sampled instances take another path
 def test_the_probe_puts_a_lesion_first(width):
     bags = slides(np.tile([0, 2], 20), 25, 0)

@@ -117,7 +117,7 @@ class PromiplSettings(AttentionSettings):
     bag_noise: Annotated[
         float,
         "How far training moves all of a bag's instances together, as another stain would, as a share of their "
-        "spread. Default: 0.5 for promipl on few bags "
+        "spread. Default: 0.25 for promipl on few bags "
         "where many instances tell the class, and else 0.",
         NOT_NEGATIVE,
     ] = 0.0
@@ -212,10 +212,15 @@ class PromiplSettings(AttentionSettings):
             kept_share = math.sqrt(_SAMPLE_BASE / mean_size)
             values |= {"kept_instances": 8, "instance_dropout": min(round(1 - kept_share, 3), 0.999)}
         if data.has_few_bags:
-            values |= {"epochs": 100 if extent in ("focal", "patchy") else 50, "learning_rate": 3e-3}
-            if is_small:
-                return values | {"feature_noise": 0.33, "weight_decay": 1.0, "dropout": 0.4}
-            return values | {"feature_noise": 0.15, "bag_noise": 0.5, "dropout": 0.25}
+            return values | {
+                "epochs": 100 if ambiguous or extent in ("focal", "patchy") else 50,
+                "learning_rate": 3e-3,
+                "weight_decay": 1.0,
+                "dropout": 0.4,
+                "feature_noise": 0.33 if is_small else 0.15,
+                # More would hide a class that every instance tells faintly, as the parts of one tile do.
+                "bag_noise": 0.25 if extent == "wide" else 0.0,
+            }
         if ambiguous and extent != "wide":
             values["standardize_logits"] = "always"
         dropout = 0.1 if data.bag_count >= _AMPLE_BAGS_PER_FEATURE * data.width else 0.3
