@@ -111,6 +111,13 @@ def test_its_noise_follows_the_seed_and_its_state_is_a_state_dict():
     assert not torch.equal(logits(model, 1), logits(model, 2))
 
 
+def test_a_state_dict_with_the_entries_of_the_first_release_loads():
+    state = {name: value for name, value in MiplModule(6, 2).state_dict().items() if "validated" not in name}
+    model = MiplModule(6, 2)
+    model.load_state_dict(state)
+    torch.testing.assert_close(model.state_dict(), state)
+
+
 @pytest.mark.parametrize(
     ("shape", "offsets", "candidates", "cause"),
     [

@@ -73,6 +73,8 @@ class MiplModule(nn.Module):
         chosen = PromiplSettings(method="promipl", encoder="features", epochs=epochs, **values)  # type: ignore[arg-type]
         self.encoder = nn.Identity() if encoder is None else encoder
         self._promipl = Promipl(chosen.architecture(width, class_count), chosen)
+        # A user's loop has no validation bags, and a state_dict from 0.1.0 has no such entry.
+        self._promipl.register_buffer("validated", torch.zeros(0), persistent=False)
         self.start_epoch(epochs)
 
     def start_epoch(self, epoch: int) -> None:

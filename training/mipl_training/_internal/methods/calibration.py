@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mipl_runtime._internal.bags import Bags
-from mipl_runtime._internal.base import Doubles, Indices, Mask
+from mipl_runtime._internal.base import Doubles, Indices, Mask, counted
 from mipl_runtime._internal.scores import softmax
 from mipl_training._internal.datasets import draw_split
 
@@ -31,7 +31,7 @@ class Validation(NamedTuple):
         return self.gain < _CHANCE_GAIN
 
     def remark(self) -> str:
-        bags = f"{self.bag_count:,.0f} validation bags"
+        bags = counted(round(self.bag_count), "validation bag")
         if self.learned_nothing:
             return (
                 f"Nothing was learned, as far as {bags} can tell: their labels were predicted no better than by "
