@@ -139,12 +139,18 @@ def init(*_, **__):
     signal.raise_signal(signal.SIGTERM)
     print("started", file=events)
 
-ray.init, ray.shutdown = init, lambda: print("shut down", file=events)
+def shutdown():
+    print("a report that Ray held back")
+    print("shut down", file=events)
+
+ray.init, ray.shutdown = init, shutdown
 with open("events.txt", "w") as events:
     main()
 """
-    done = subprocess.run([sys.executable, "-c", program, *files, "--ray", "local"], env=environment)
+    arguments = [sys.executable, "-c", program, *files, "--ray", "local"]
+    done = subprocess.run(arguments, env=environment, stdout=subprocess.PIPE)
     assert (done.returncode, Path("events.txt").read_text()) == (143, "started\nshut down\n")
+    assert done.stdout == b""
 
 
 @pytest.mark.slow

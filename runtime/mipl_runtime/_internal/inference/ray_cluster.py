@@ -68,15 +68,14 @@ def connected(address: str) -> Iterator[Any]:
         import ray.data
 
     logging.disable()  # a failure is reported once, by us
-    try:
-        with redirect_stdout(
-            sys.stderr
-        ):  # Ray reports a dead worker on standard output, which is for results
+    # Ray reports a dead worker on standard output, which is for results. It holds some reports back until it stops.
+    with redirect_stdout(sys.stderr):
+        try:
             _start(ray, address)
             yield ray
-    finally:
-        ray.shutdown()
-        logging.disable(logging.NOTSET)
+        finally:
+            ray.shutdown()
+            logging.disable(logging.NOTSET)
 
 
 def _start(ray: Any, address: str) -> None:
