@@ -18,8 +18,9 @@ from mipl_runtime._internal.model import ModelFile, Precision
 _BAGS = {"cohort": 40, "slide": 4}
 _PRECISIONS: tuple[Precision, ...] = ("fp32", "int8")
 _PEERS = ("ONNX Runtime", "OpenVINO")
-# In the logarithm of a probability, since the model is sure of these bags. The peers round by up to 0.07.
-_ALLOWED = 0.2
+# In the logarithm of a probability, since the model is sure of these bags.
+_ALLOWED = 0.05
+_ALLOWED_A_PEER = 0.2  # they round by up to 0.07
 
 
 def _ours(path: Path, work: peers.Work, instructions: str, threads: int) -> peers.Peer:
@@ -49,7 +50,7 @@ def _measure(model: str, folder: Path) -> list[dict[str, Any]]:
             name: float(np.abs(np.log(np.concatenate(call()) / expected)).max())
             for name, call in calls.items()
         }
-        if not all(error < _ALLOWED for error in errors.values()):
+        if not all(errors[name] < (_ALLOWED_A_PEER if name in others else _ALLOWED) for name in calls):
             raise AssertionError(f"some differ from PyTorch: {errors}")
         about = {"model": model, "bags": len(bags), "instructions": instructions, "threads": threads}
         rows.append(about | {"timings": time_contenders(calls), "largest_log_differences": errors})

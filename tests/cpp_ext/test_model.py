@@ -158,11 +158,12 @@ class TestEveryInstructionSet:
             make_model(weights).predict(instances, offsets, None, False)
 
 
-def test_very_many_small_bags():
+def test_a_hundred_thousand_small_bags():
     weights = random_weights()
-    bags = random_bags(weights, np.random.default_rng(0).integers(3, 7, 20_000))
-    probabilities = assert_matches_reference(weights, bags, tolerance=1e-4)
-    assert probabilities.max(axis=1).mean() > 0.5, "a flat model would hide errors"
+    for seed in range(5):
+        bags = random_bags(weights, np.random.default_rng(seed).integers(3, 7, 20_000), seed)
+        probabilities = assert_matches_reference(weights, bags, tolerance=1e-4)
+        assert probabilities.max(axis=1).mean() > 0.5, "a flat model would hide errors"
 
 
 @pytest.mark.parametrize("shape", ["six-feature", "two-layers", "class-wise"])

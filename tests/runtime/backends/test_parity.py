@@ -111,7 +111,7 @@ def test_other_methods_are_streamed(exported, name):
 
 @pytest.mark.parametrize("load", REAL, indirect=True)
 def test_many_small_bags(load):
-    bags = make_bags(30_000, seed=2, sizes=(1, 6))
+    bags = make_bags(100_000, seed=2, sizes=(1, 6))
     assert_parity(*load(), bags.instances, bags.offsets, bags.candidates, tolerance=1e-4)
 
 

@@ -220,7 +220,8 @@ def _as_features(cells: pandas.DataFrame, decimal: str) -> tuple[Floats, list[st
             block = column.to_numpy(np.float64, na_value=np.nan).astype(np.float32)[:, None]
             names.append(name)
         blocks.append(block)
-    blocks = [np.repeat(block, repeats, axis=0) if len(block) == len(cells) else block for block in blocks]
+    if not isinstance(repeats, int):  # repeating once would still copy
+        blocks = [np.repeat(one, repeats, axis=0) if len(one) == len(cells) else one for one in blocks]
     if len(set(map(len, blocks))) > 1:
         raise InputError("has lists of instances of different lengths in one row")
     return np.concatenate(blocks, axis=1), names, repeats

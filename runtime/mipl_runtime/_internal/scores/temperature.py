@@ -25,7 +25,8 @@ def fit_temperature(
 
     `support` [B, k] is the log likelihood of what is known of each bag's label, for each class that it may be.
     The share `suspect` of the labels may be random, or name a class like the right one. A model is then not
-    blamed for errors that fall on its sure bags as often as on the others.
+    blamed for errors that fall on its sure bags as often as on the others, and the result is the posterior's
+    geometric mean.
     """
     # Classes run down the first axis, along which NumPy sums a few long rows many times faster.
     centred = np.ascontiguousarray((logits - logits.max(axis=1, keepdims=True)).T, np.float32)

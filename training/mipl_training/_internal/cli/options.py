@@ -28,11 +28,12 @@ _PANELS = {"ordinal": "Sheets", "readers": "Sheets"} | dict.fromkeys(
     ),
     "Model",
 )
+_OF_PROMIPL = settings_of(PromiplSettings)
 
 
 def _option(name: str) -> Any:
     setting = ALL_SETTINGS[name]
-    panel = _PANELS.get(name, "Training") if name in settings_of(PromiplSettings) else "Other methods"
+    panel = _PANELS.get(name, "Training") if name in _OF_PROMIPL else "Other methods"
     return Annotated[setting.kind | None, Option(help=setting.help, panel=panel)]
 
 

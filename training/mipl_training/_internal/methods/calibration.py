@@ -13,7 +13,7 @@ from mipl_training._internal.datasets import draw_split
 _GAIN = 0.5  # in the logits' scale, for each share of the bags that only the second cycle learns from
 _SMALL_SET = 1000  # bags; a larger set has less to gain from more
 _SHARE_ROUNDS = 30
-_WRONG_PER_CONTRADICTED = 1.5  # since a network learns about a third of the wrong labels by heart
+_WRONG_PER_CONTRADICTED = 1.5  # some are learned by heart, and a few validation bags may have more
 _MOST_WRONG = 0.15
 _ERRORS = np.linspace(0.005, 0.995, 100)
 _ERROR_QUANTILE = 0.9  # of its posterior, so that a classifier must earn its weight against the readers
